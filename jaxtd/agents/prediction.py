@@ -1,0 +1,86 @@
+"""Prediction: the state values of a given policy (section 6.1)."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxtd.agents.tabular import Table, TabularAgent, clock
+from jaxtd.core import Observation, Transition, Update
+from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
+from jaxtd.schedules import counts_visits
+
+
+class Prediction(TabularAgent):
+    """An agent that learns V while it follows `policy`, which is uniform by default."""
+
+    table: ClassVar[str] = "v"
+
+    def __check_init__(self) -> None:
+        _require_given("policy", self.policy)
+
+    def behaviour(self) -> Policy:
+        return self.policy or Uniform()
+
+    def evaluated_policy(self) -> Policy:
+        """Return the policy whose values the agent estimates."""
+        return self.behaviour()
+
+    def options(self, memory: Any, observation: Observation) -> Options:
+        no_values = jnp.zeros(observation.legal.shape, jnp.float32)
+        return Options(observation.state, no_values, observation.legal, clock(observation, None))
+
+
+class TD0(Prediction):
+    """One-step TD prediction (equation 6.2).
+
+    V(S) ← V(S) + α ρ [R + γ V(S′) − V(S)]
+
+    ρ is 1, or π(A | S) / b(A | S) with a `target_policy` π and a behaviour b (exercise 6.7).
+    """
+
+    _: KW_ONLY
+    target_policy: Any = eqx.field(default=None, converter=as_policy)
+
+    def __check_init__(self) -> None:
+        _require_given("target_policy", self.target_policy)
+        if self.target_policy is not None and isinstance(self.policy, Fixed):
+            _require_coverage(self.policy, self.target_policy)
+
+    def evaluated_policy(self) -> Policy:
+        return self.target_policy or self.behaviour()
+
+    def learn(self, memory: Table, transition: Transition, key: Array) -> Update:
+        before, action, ratio = transition.before, transition.action, None
+        if self.target_policy is not None:
+            options = self.options(memory, before)
+            ratio = self.target_policy.probabilities(options)[action]
+            ratio /= self.behaviour().probabilities(options)[action]
+        target = self.target(transition, memory.values[transition.after.state])
+        return self.move(memory, before.state, target, before, ratio)
+
+
+def _require_given(name: str, policy: Policy | None) -> None:
+    based_on_values = policy is not None and type(policy).__module__ == Policy.__module__
+    if (based_on_values and not isinstance(policy, Fixed | Uniform)) or counts_visits(policy):
+        raise ValueError(
+            f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
+            "Give a table of probabilities, or one action per state"
+        )
+
+
+def _require_coverage(behaviour: Fixed, target: Policy) -> None:
+    """Importance sampling cannot learn about an action that the behaviour never takes."""
+    tables = [policy.table for policy in (behaviour, target) if isinstance(policy, Fixed)]
+    if not all(isinstance(table, np.ndarray) for table in tables):
+        return
+    actions = max(t.max() + 1 if t.dtype.kind == "i" else t.shape[-1] for t in tables)
+    taken = [t[:, None] == np.arange(actions) if t.dtype.kind == "i" else t > 0 for t in tables]
+    wanted = taken[1] if len(taken) > 1 else True
+    for state, action in np.argwhere(np.atleast_2d(wanted & ~taken[0]))[:1]:
+        raise ValueError(
+            f"target_policy may take action {action} in state {state}, but policy never does"
+        )

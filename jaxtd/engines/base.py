@@ -1,0 +1,63 @@
+"""What a sweep asks of an engine: to advance many independent runs of one program."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """Pure, unbatched JAX functions. Engines keep their compiled code with this object.
+
+    `shared` is the same for all runs, `inputs` is a run's own and never changes, and `state`
+    is a run's own and does. All three are pytrees of plain arrays.
+    """
+
+    start: Callable[[Any, Any], Any]
+    """(shared, inputs) -> state"""
+    running: Callable[[Any, Any, Any], Any]
+    """(shared, inputs, state) -> bool"""
+    step: Callable[[Any, Any, Any], Any]
+    """(shared, inputs, state) -> state"""
+    finish: Callable[[Any, Any, Any], Any]
+    """(shared, inputs, state) -> outputs"""
+    shared: Any
+    """The `jax.ShapeDtypeStruct`s of `shared`."""
+    inputs: Any
+    """The `jax.ShapeDtypeStruct`s of one run's `inputs`."""
+
+
+class Batch(Protocol):
+    """Runs in progress, used by one thread. Arrays are NumPy, with a leading axis of runs."""
+
+    def advance(self, shared: Any) -> bool:
+        """Step the runs for a fraction of a second, and return whether any is still running.
+
+        When it returns False, a call with other `shared` values may set them going again.
+        """
+
+    def state(self) -> Any:
+        """Return the state of every run. It is valid until the next `advance`."""
+
+    def finish(self, shared: Any) -> Any:
+        """Return the outputs of every run."""
+
+
+class Engine(abc.ABC):
+    """A program compiled for one device. Safe to share between threads."""
+
+    name: str
+    """"kernel" or "xla"."""
+    workers: int
+    """How many batches are worth advancing at once, each on its own thread."""
+    lanes: int
+    """The fewest runs that fill one worker."""
+    batch_runs: int
+    """The most runs that are worth putting in one batch."""
+    batch_bytes: int
+    """The most state to put in one batch, unless `lanes` runs need more."""
+
+    @abc.abstractmethod
+    def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
+        """Start a run for each row of `inputs`, or go on from a `state` saved earlier."""

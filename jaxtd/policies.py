@@ -1,0 +1,185 @@
+"""Policies: how action values become choices. Illegal actions count nowhere."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxtd.fields import Component, require_between
+from jaxtd.schedules import Clock, Schedule, require_rate, value_at
+
+
+class Options(NamedTuple):
+    """The actions of one state, as a policy sees them."""
+
+    state: Array
+    q: Array
+    legal: Array
+    clock: Clock
+
+    def max(self) -> Array:
+        """Return the highest value of a legal action."""
+        return jnp.where(self.legal, self.q, -jnp.inf).max()
+
+    def best(self) -> Array:
+        """Return a mask of the legal actions that share the highest value."""
+        return self.legal & (self.q >= self.max())
+
+
+class Policy(Component):
+    """A distribution over the legal actions. Subclasses give `probabilities`."""
+
+    @abc.abstractmethod
+    def probabilities(self, options: Options) -> Array:
+        """Return π(a | s) for every action."""
+
+    def sample(self, options: Options, uniform: Array) -> Array:
+        """Return the action that a uniform number in [0, 1) selects."""
+        return _pick(self.probabilities(options), uniform)
+
+    def expectation(self, options: Options) -> Array:
+        """Return Σ π(a | s) Q(s, a)."""
+        return self.average(options, options.q)
+
+    def average(self, options: Options, values: Array) -> Array:
+        """Return Σ π(a | s) values[a], for values other than those that π is based on."""
+        return jnp.where(options.legal, self.probabilities(options) * values, 0).sum()
+
+    def check_shape(self, num_states: int, num_actions: int) -> None:
+        """Raise if the policy does not fit a problem of this size."""
+
+
+class Uniform(Policy):
+    """Every legal action is equally likely."""
+
+    def probabilities(self, options: Options) -> Array:
+        return _spread(options.legal)
+
+    def sample(self, options: Options, uniform: Array) -> Array:
+        return _pick_among(options.legal, uniform)
+
+
+class Greedy(Policy):
+    """The best actions, with ties broken uniformly."""
+
+    def probabilities(self, options: Options) -> Array:
+        return _spread(options.best())
+
+    def sample(self, options: Options, uniform: Array) -> Array:
+        return _pick_among(options.best(), uniform)
+
+    def expectation(self, options: Options) -> Array:
+        return options.max()
+
+
+class EpsilonGreedy(Policy):
+    """ε/n for each of the n legal actions, and (1 − ε)/k more for each of the k best."""
+
+    epsilon: float | Schedule = 0.1
+
+    def __check_init__(self) -> None:
+        require_rate("epsilon", self.epsilon)
+
+    def probabilities(self, options: Options) -> Array:
+        epsilon = value_at(self.epsilon, options.clock)
+        return epsilon * _spread(options.legal) + (1 - epsilon) * _spread(options.best())
+
+    def sample(self, options: Options, uniform: Array) -> Array:
+        epsilon = value_at(self.epsilon, options.clock)
+        explore = uniform < epsilon
+        # Stretched back to [0, 1), the same number also picks among the candidates.
+        rest = jnp.where(explore, uniform, uniform - epsilon)
+        rest /= jnp.where(explore, epsilon, 1 - epsilon)
+        return _pick_among(options.best() | (explore & options.legal), rest)
+
+    def expectation(self, options: Options) -> Array:
+        mean = jnp.where(options.legal, options.q, 0).sum() / options.legal.sum(dtype=jnp.float32)
+        return options.max() + value_at(self.epsilon, options.clock) * (mean - options.max())
+
+
+class Softmax(Policy):
+    """Probabilities in proportion to exp(Q / temperature)."""
+
+    temperature: float | Schedule = 1.0
+
+    def __check_init__(self) -> None:
+        require_rate("temperature", self.temperature, 0, np.inf)
+
+    def probabilities(self, options: Options) -> Array:
+        temperature = value_at(self.temperature, options.clock)
+        # The best actions get exp(0) outright, so that a temperature of 0 means greedy.
+        weights = jnp.where(options.best(), 1, jnp.exp((options.q - options.max()) / temperature))
+        return _spread(jnp.where(options.legal, weights, 0))
+
+
+class Fixed(Policy):
+    """A table: probabilities shaped (state, action) or (action,), or an int action per state.
+
+    Probability given to illegal actions is shared among the legal ones in proportion.
+    """
+
+    table: Any
+
+    def __init__(self, table: Any) -> None:
+        self.table = table if isinstance(table, jax.core.Tracer) else _checked_table(table)
+
+    def _lists_actions(self) -> bool:
+        return self.table.dtype.kind == "i"
+
+    def probabilities(self, options: Options) -> Array:
+        table = jnp.asarray(self.table)
+        if self._lists_actions():
+            row = jnp.arange(len(options.legal)) == table[options.state]
+        else:
+            row = table[options.state] if table.ndim == 2 else table
+        return _spread(jnp.where(options.legal, row, 0))
+
+    def check_shape(self, num_states: int, num_actions: int) -> None:
+        fits = (
+            [(num_states,)]
+            if self._lists_actions()
+            else [(num_states, num_actions), (num_actions,)]
+        )
+        if self.table.shape not in fits:
+            raise ValueError(f"policy has shape {self.table.shape}; this problem needs {fits[0]}")
+
+
+def _checked_table(given: Any) -> np.ndarray:
+    table = np.asarray(given)
+    if table.ndim not in (1, 2) or table.dtype.kind not in "iuf":
+        raise TypeError(f"policy must be a td.policies.Policy or a table, not {given!r}")
+    if table.ndim == 1 and table.dtype.kind != "f":
+        require_between("policy's actions", table, 0, 2**31 - 1, table=True)
+        return table.astype(np.int32)
+    require_between("policy's probabilities", table, 0, 1, table=True)
+    sums = np.atleast_1d(table.sum(-1))
+    for state in np.flatnonzero(np.abs(sums - 1) > 1e-4)[:1]:
+        raise ValueError(f"policy: the probabilities in row {state} sum to {sums[state]:g}, not 1")
+    return table.astype(np.float32)
+
+
+def as_policy(policy: Any) -> Policy | None:
+    """Wrap a bare table in `Fixed`."""
+    return policy if policy is None or isinstance(policy, Policy) else Fixed(policy)
+
+
+def _spread(weights: Array) -> Array:
+    weights = weights.astype(jnp.float32)
+    return weights / weights.sum()
+
+
+def _pick(weights: Array, uniform: Array) -> Array:
+    cumulative = jnp.cumsum(weights)
+    # Rounding must never reach past the last action that has any weight.
+    passed = (cumulative <= uniform * cumulative[-1]) & (cumulative != cumulative[-1])
+    chosen = passed.sum(dtype=jnp.int32)
+    return jnp.where(cumulative[-1] > 0, chosen, -1)
+
+
+def _pick_among(mask: Array, uniform: Array) -> Array:
+    seen = jnp.cumsum(mask, dtype=jnp.int32)
+    rank = jnp.minimum((uniform * seen[-1].astype(jnp.float32)).astype(jnp.int32), seen[-1] - 1)
+    return len(mask) - 1 - (seen[:-1] > rank).sum(dtype=jnp.int32)

@@ -1,0 +1,128 @@
+"""Step sizes and exploration rates that change as a run goes on."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtd.fields import Component, require_between
+
+ClockName = Literal["step", "episode", "visit"]
+
+
+class Clock(NamedTuple):
+    """The counts that a schedule can follow. Each starts at 0."""
+
+    step: Array
+    episode: Array
+    visit: Array | None
+    """Earlier visits to this entry (for α) or state (for ε), if any schedule needs them."""
+
+
+class Schedule(Component):
+    """A function of one clock: "step", "episode" or "visit"."""
+
+    _: KW_ONLY
+    clock: ClockName
+
+    def __check_init__(self) -> None:
+        if self.clock not in get_args(ClockName):
+            raise ValueError(f"clock must be one of {get_args(ClockName)}, not {self.clock!r}")
+
+    @abc.abstractmethod
+    def __call__(self, count: Array) -> Array:
+        """Return the value after `count` ticks of the clock."""
+
+    def extremes(self) -> tuple[Any, ...]:
+        """Return the fields that bound the value, for the range check on α and ε."""
+        return ()
+
+
+class Inverse(Schedule):
+    """start / n^power, where n is 1 at first. With the defaults, α gives sample averages."""
+
+    start: float = 1.0
+    power: float = 1.0
+    _: KW_ONLY
+    clock: ClockName = "visit"
+
+    def __check_init__(self) -> None:
+        require_between("power", self.power, 0, 100)
+
+    def __call__(self, count: Array) -> Array:
+        return self.start / (count.astype(jnp.float32) + 1) ** self.power
+
+    def extremes(self) -> tuple[Any, ...]:
+        return (self.start,)
+
+
+class Linear(Schedule):
+    """A straight line from `start` to `end` in `over` ticks, and `end` from then on."""
+
+    start: float
+    end: float
+    over: float
+
+    def __check_init__(self) -> None:
+        require_between("over", self.over, 1)
+
+    def __call__(self, count: Array) -> Array:
+        left = jnp.maximum(1 - count.astype(jnp.float32) / self.over, 0)
+        return self.end + (self.start - self.end) * left
+
+    def extremes(self) -> tuple[Any, ...]:
+        return self.start, self.end
+
+
+class Exponential(Schedule):
+    """start × decay^count, and never less than `floor`."""
+
+    start: float
+    decay: float
+    floor: float = 0.0
+
+    def __check_init__(self) -> None:
+        require_between("decay", self.decay, 0, 1)
+
+    def __call__(self, count: Array) -> Array:
+        return jnp.maximum(self.start * self.decay ** count.astype(jnp.float32), self.floor)
+
+    def extremes(self) -> tuple[Any, ...]:
+        return self.start, self.floor
+
+
+class Custom(Schedule):
+    """Any JAX function of the count, such as an optax schedule."""
+
+    function: Callable[[Array], Any]
+
+    def __call__(self, count: Array) -> Array:
+        return self.function(count)
+
+
+def value_at(rate: float | Schedule, clock: Clock) -> Array:
+    """Return a constant, or a schedule's present value."""
+    if isinstance(rate, Schedule):
+        return jnp.asarray(rate(getattr(clock, rate.clock)), jnp.float32)
+    return jnp.asarray(rate, jnp.float32)
+
+
+def counts_visits(tree: Any) -> bool:
+    """Return whether a schedule anywhere in `tree` follows the visit clock."""
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Schedule))
+    return any(isinstance(leaf, Schedule) and leaf.clock == "visit" for leaf in leaves)
+
+
+def require_rate(name: str, rate: Any, low: float = 0.0, high: float = 1.0) -> None:
+    """Raise unless `rate` is a number, grid or schedule within [low, high]."""
+    if callable(rate) and not isinstance(rate, Schedule):
+        raise TypeError(
+            f"{name}: a schedule must name its clock. Write "
+            f"{name}=td.schedules.Custom(schedule, clock='episode'), or 'step' or 'visit'"
+        )
+    for value in rate.extremes() if isinstance(rate, Schedule) else (rate,):
+        require_between(name, value, low, high)
