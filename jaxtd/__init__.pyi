@@ -19,3 +19,7 @@ from .core import Update as Update
 from .fields import vary as vary
 from .loop import Episode as Episode
 from .model import Model as Model
+from . import plot as plot
+from . import batch as batch
+from . import exact as exact
+from . import stats as stats

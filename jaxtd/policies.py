@@ -1,7 +1,7 @@
 """Policies: how action values become choices. Illegal actions count nowhere."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,9 @@ class Options(NamedTuple):
 
 class Policy(Component):
     """A distribution over the legal actions. Subclasses give `probabilities`."""
+
+    needs_values: ClassVar[bool] = False
+    """Whether it reads `options.q`. Prediction has no action values, and refuses it if so."""
 
     @abc.abstractmethod
     def probabilities(self, options: Options) -> Array:
@@ -65,6 +68,8 @@ class Uniform(Policy):
 class Greedy(Policy):
     """The best actions, with ties broken uniformly."""
 
+    needs_values: ClassVar[bool] = True
+
     def probabilities(self, options: Options) -> Array:
         return _spread(options.best())
 
@@ -77,6 +82,8 @@ class Greedy(Policy):
 
 class EpsilonGreedy(Policy):
     """ε/n for each of the n legal actions, and (1 − ε)/k more for each of the k best."""
+
+    needs_values: ClassVar[bool] = True
 
     epsilon: float | Schedule = 0.1
 
@@ -102,6 +109,8 @@ class EpsilonGreedy(Policy):
 
 class Softmax(Policy):
     """Probabilities in proportion to exp(Q / temperature)."""
+
+    needs_values: ClassVar[bool] = True
 
     temperature: float | Schedule = 1.0
 
@@ -145,6 +154,12 @@ class Fixed(Policy):
         )
         if self.table.shape not in fits:
             raise ValueError(f"policy has shape {self.table.shape}; this problem needs {fits[0]}")
+        if self._lists_actions() and isinstance(self.table, np.ndarray):
+            for state in np.flatnonzero(self.table >= num_actions)[:1]:
+                raise ValueError(
+                    f"policy takes action {self.table[state]} in state {state}; "
+                    f"this problem's actions are 0 to {num_actions - 1}"
+                )
 
 
 def _checked_table(given: Any) -> np.ndarray:

@@ -64,8 +64,9 @@ class TD0(Prediction):
 
 
 def _require_given(name: str, policy: Policy | None) -> None:
-    based_on_values = policy is not None and type(policy).__module__ == Policy.__module__
-    if (based_on_values and not isinstance(policy, Fixed | Uniform)) or counts_visits(policy):
+    if counts_visits(policy):
+        raise ValueError(f"{name}: in prediction, a policy cannot follow the visit clock")
+    if policy is not None and policy.needs_values:
         raise ValueError(
             f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
             "Give a table of probabilities, or one action per state"

@@ -1,0 +1,101 @@
+"""Episodes in the forms that users have them, checked and turned into flat arrays."""
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+END = -1
+
+
+class Experience(NamedTuple):
+    """One entry per step, ordered by run, episode and time. All numbering is from 0."""
+
+    run: np.ndarray
+    episode: np.ndarray
+    state: np.ndarray
+    reward: np.ndarray
+    next_state: np.ndarray
+    """END after termination."""
+    last: np.ndarray
+    """Whether the step is the last of its episode."""
+    state_names: pd.Index
+    run_names: pd.Index | None
+
+
+def read(episodes: Any) -> Experience:
+    """Take a DataFrame of steps, or a list of episodes such as ["A", 0, "B", 1]."""
+    frame = episodes if isinstance(episodes, pd.DataFrame) else _as_frame(episodes)
+    if missing := [name for name in ("episode", "state", "reward") if name not in frame]:
+        raise ValueError(f"episodes: the DataFrame has no column {missing[0]!r}")
+    if frame.empty:
+        raise ValueError("episodes: there are none")
+    for name in frame.columns.intersection(["run", "episode", "state", "terminated"]):
+        _refuse(frame, frame[name].isna(), f"has no {name}")
+    if frame["reward"].dtype.kind not in "biuf":
+        raise TypeError(f"episodes: rewards must be numbers, not {frame['reward'].dtype}")
+    if "terminated" in frame:
+        _refuse(frame, ~frame["terminated"].isin([0, 1]), "has a `terminated` that is no boolean")
+
+    run, run_names = pd.factorize(frame["run"]) if "run" in frame else (np.zeros(len(frame)), None)
+    group = frame.groupby([run, pd.factorize(frame["episode"])[0]], sort=False).ngroup().to_numpy()
+    order = np.lexsort((group, run))
+    frame, run, group = frame.iloc[order], run[order].astype(int), group[order]
+    last = np.append(group[1:] != group[:-1], True)
+    episode = np.cumsum(last) - last
+    episode -= episode[np.searchsorted(run, run)]
+    reward = frame["reward"].to_numpy(np.float64, na_value=np.nan)
+    _refuse(frame, ~np.isfinite(reward), "has a reward that is not finite")
+
+    terminated = frame["terminated"].to_numpy(bool) if "terminated" in frame else last
+    _refuse(frame, terminated & ~last, "terminates, but its episode goes on")
+    cut = last & ~terminated
+    given = frame.get("next_state", pd.Series(None, frame.index, object))
+    _refuse(frame, cut & given.isna(), "ends its episode unterminated, so it needs a next_state")
+    seen = pd.concat([frame["state"], given[cut]]) if cut.any() else frame["state"]
+    names = pd.Index(seen.unique(), tupleize_cols=False)
+    with contextlib.suppress(TypeError):  # Names of mixed types stay in order of appearance.
+        names = names.sort_values()
+    state, stated_next = names.get_indexer(frame["state"]), names.get_indexer(given)
+    next_state = np.select([terminated, cut], [END, stated_next], np.roll(state, -1))
+    broken = ~last & given.notna() & (stated_next != next_state)
+    _refuse(frame, broken, "has a next_state that is not the state of the following step")
+    return Experience(run, episode, state, reward, next_state, last, names, run_names)
+
+
+def _refuse(frame: pd.DataFrame, wrong: Any, what: str) -> None:
+    for row in np.flatnonzero(wrong)[:1]:
+        episode = frame["episode"].iloc[row]
+        raise ValueError(f"episodes: row {frame.index[row]}, in episode {episode}, {what}")
+
+
+def _as_frame(episodes: Any) -> pd.DataFrame:
+    rows = []
+    for number, episode in enumerate(_as_list(episodes)):
+        items = _as_list(episode)
+        if len(items) < 2:
+            raise ValueError(f"episodes: episode {number} needs a state and a reward: {items!r}")
+        for i in range(1, len(items), 2):
+            if not isinstance(items[i], numbers.Real):
+                raise TypeError(
+                    f"episodes: states and rewards must alternate, but episode {number} has "
+                    f"{items[i]!r} where a reward belongs"
+                )
+            ends = i + 1 == len(items)
+            after = None if ends else items[i + 1]
+            rows.append((number, items[i - 1], float(items[i]), after, ends))
+    columns = ["episode", "state", "reward", "next_state", "terminated"]
+    frame = pd.DataFrame(rows, columns=columns, dtype=object)
+    return frame.astype({"reward": float, "terminated": bool})
+
+
+def _as_list(items: Any) -> list[Any]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise TypeError(
+            f"episodes must be a DataFrame or a list of lists, such as [['A', 0, 'B', 1]]; "
+            f"found {items!r} in place of a list"
+        )
+    return list(items)

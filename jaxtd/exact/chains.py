@@ -1,0 +1,118 @@
+"""The values of a Markov reward process, by sparse linear algebra."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+LONGEST_HORIZON = 1e12
+"""Past this many expected steps, float64 cannot tell an episode from an endless one."""
+
+ALWAYS_FACTOR = 1_000
+"""Up to this many connected states, LU is quick even if it fills in completely."""
+
+
+class NeverEnds(ValueError):
+    """With gamma=1, a policy has some chance of going on for ever."""
+
+
+class Chain(NamedTuple):
+    """What one step does from each state. A row of `moves` and its `ending` sum to 1."""
+
+    moves: sparse.csr_array
+    ending: np.ndarray
+    reward: np.ndarray
+
+    def within(self, states: np.ndarray) -> "Chain":
+        """Return the chain on a mask of states. To leave them is to end."""
+        rows = self.moves[states]
+        return Chain(rows[:, states], self.ending[states] + rows @ ~states, self.reward[states])
+
+
+def distances(graph: sparse.csr_array, sources: np.ndarray) -> np.ndarray:
+    """Return the fewest edges to each node from any in the mask `sources`, or infinity."""
+    if not sources.any():
+        return np.full(len(sources), np.inf)
+    edges = sparse.csr_array(graph > 0)
+    edges.indices, edges.indptr = sparse.safely_cast_index_arrays(edges)
+    starts = np.flatnonzero(sources)
+    return csgraph.dijkstra(edges, indices=starts, unweighted=True, min_only=True)
+
+
+def reached(graph: sparse.csr_array, sources: np.ndarray) -> np.ndarray:
+    """Return a mask of the nodes that can be reached from `sources`, themselves included."""
+    return np.isfinite(distances(graph, sources))
+
+
+def state_values(chain: Chain, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return each state's value, and a mask of those where gamma=1 and episodes may not end.
+
+    An endless loop is worth 0 if it pays nothing, ±infinity if its rewards have one sign, and
+    NaN if they have both.
+    """
+    if gamma < 1:
+        return _solve(chain, gamma, chain.reward[None])[0], np.zeros(len(chain.reward), bool)
+    looping = _looping(chain)
+    values, steps = np.zeros((2, len(looping)))
+    passing = chain.within(~looping)
+    per_step = np.stack([passing.reward, np.ones_like(passing.reward)])
+    values[~looping], steps[~looping] = _solve(passing, 1.0, per_step)
+    too_long = ~(np.abs(steps) < LONGEST_HORIZON)
+    backwards = chain.moves.T
+    gains = reached(backwards, looping & (chain.reward > 0))
+    loses = reached(backwards, looping & (chain.reward < 0))
+    values = np.select([too_long | gains & loses, gains, loses], [np.nan, np.inf, -np.inf], values)
+    return values, too_long | reached(backwards, looping)
+
+
+def _looping(chain: Chain) -> np.ndarray:
+    """Return a mask of the states in classes that are never left."""
+    edges = chain.moves > 0
+    _, group = csgraph.connected_components(edges, connection="strong")
+    source, target = (group[nodes] for nodes in edges.nonzero())
+    return ~np.isin(group, np.union1d(source[source != target], group[chain.ending > 0]))
+
+
+def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
+    """Solve v = r + γ P v for each row r of `rewards`.
+
+    Chains that mix fast suit iteration and fill LU in; corridors and grids are the reverse.
+    Iteration shows within a few rounds whether it is getting anywhere, so it goes first.
+    """
+    if not rewards.size:
+        return rewards
+    elsewhere = chain.moves - sparse.diags_array(chain.moves.diagonal())
+    # Summing the ways out keeps the digits that 1 − P(stay) would cancel.
+    leaving = 1 - gamma + gamma * (chain.ending + elsewhere.sum(axis=1))
+    matrix = sparse.eye_array(len(leaving)) - sparse.diags_array(gamma / leaving) @ elsewhere
+    rewards = rewards / leaving
+    if np.bincount(csgraph.connected_components(matrix)[1]).max() > ALWAYS_FACTOR:
+        solutions = []
+        for reward in rewards:
+            if (solution := _iterate(matrix, reward)) is None:
+                break
+            solutions.append(solution)
+        else:
+            return np.stack(solutions)
+    try:
+        factors = linalg.splu(matrix.tocsc())
+    except RuntimeError:
+        # Singular by rounding. The nudge leaves those states past LONGEST_HORIZON.
+        factors = linalg.splu((matrix + 1e-15 * sparse.eye_array(len(leaving))).tocsc())
+    return factors.solve(rewards.T).T
+
+
+def _iterate(matrix: sparse.csr_array, reward: np.ndarray) -> np.ndarray | None:
+    """Return the solution to rounding error, or None as soon as progress is slow."""
+    values, residual = np.zeros_like(reward), reward
+    # BiCGSTAB breaks down on a residual with few entries, unless it starts from noise.
+    noise = np.random.default_rng(0).normal(scale=1e-3, size=len(reward))
+    while (size := np.abs(residual).max()) > 1e-14 * np.abs(values).max():
+        with np.errstate(all="ignore"):
+            step, _ = linalg.bicgstab(matrix, residual / size, noise, rtol=1e-8, maxiter=60)
+            values = values + size * step
+            residual = reward - matrix @ values
+        if not np.abs(residual).max() < size / 2:
+            return None
+    return values

@@ -1,0 +1,147 @@
+"""A model, checked and arranged as sparse matrices."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxtd.core import Env
+from jaxtd.exact.chains import Chain, NeverEnds, reached
+from jaxtd.fields import Vary, require_between
+from jaxtd.model import Model
+
+
+class Solution(NamedTuple):
+    """A policy and its values, which are NaN for unreachable states and illegal actions."""
+
+    v: np.ndarray
+    q: np.ndarray
+    policy: np.ndarray
+    """Probabilities shaped (state, action)."""
+    start_value: float
+    """The expected return of an episode."""
+
+
+class Dynamics:
+    """The legal actions of the reachable states. Row s × actions + a of `moves` is P(· | s, a)."""
+
+    def __init__(self, problem: Env | Model) -> None:
+        model = _checked_model(problem)
+        states, actions, _ = model.probability.shape
+        probability = normalized(np.where(model.legal[..., None], model.probability, 0))
+        goes_on = (probability > 0) & ~model.terminated
+        state, action, _ = np.nonzero(goes_on)
+        target = model.next_state[goes_on]
+        self.start = normalized(model.start)
+        inside = (target >= 0) & (target < states)
+        edges = np.ones(inside.sum()), (state[inside], target[inside])
+        self.reachable = reached(sparse.csr_array(edges, shape=(states, states)), self.start > 0)
+        self.allowed = model.legal
+        """The legal actions of every state, reachable or not."""
+        self.legal = model.legal & self.reachable[:, None]
+        used = self.reachable[state]
+        self.ending = np.where(self.legal, (probability * model.terminated).sum(-1), 0)
+        self.reward = (probability * np.where(probability > 0, model.reward, 0)).sum(-1)
+        self.reward[~self.legal] = 0
+        total = model.probability.sum(-1)
+        for wrong, what in [
+            (state[used & ~inside], "leads to a state out of range"),
+            (np.flatnonzero(self.reachable & ~self.legal.any(-1)), "has no legal action"),
+            (np.nonzero(~np.isfinite(self.reward))[0], "has a reward that is not finite"),
+            (
+                np.nonzero(self.legal & ~(np.abs(total - 1) < 1e-4))[0],
+                "has probabilities that do not sum to 1",
+            ),
+        ]:
+            if len(wrong):
+                raise ValueError(f"model: state {wrong[0]} {what}")
+        entries = probability[goes_on][used], ((state * actions + action)[used], target[used])
+        self.moves = sparse.csr_array(entries, shape=(states * actions, states))
+
+    def chain(self, policies: np.ndarray) -> Chain:
+        """Return the chain of a (state, action) table, or the chains of a stack side by side."""
+        states, actions = self.legal.shape
+        weights = np.where(self.legal, policies, 0).reshape(-1, actions)
+        row, action = np.nonzero(weights)
+        entries = weights[row, action], (row, row % states * actions + action)
+        choices = sparse.csr_array(entries, shape=(len(weights), states * actions))
+        moves = (choices @ self.moves).tocoo()
+        entries = moves.data, (moves.row, moves.row // states * states + moves.col)
+        return Chain(
+            sparse.csr_array(entries, shape=(len(weights), len(weights))),
+            np.where(weights.any(-1), choices @ self.ending.ravel(), 1),
+            choices @ self.reward.ravel(),
+        )
+
+    def expected(self, values: np.ndarray) -> np.ndarray:
+        """Return the mean of values[S′] for each state and action, with 0 for the end."""
+        return (self.moves @ values).reshape(self.legal.shape)
+
+    def visited(self, policy: np.ndarray) -> np.ndarray:
+        """Return a mask of the states that a policy can reach from the start."""
+        return reached(self.chain(policy).moves, self.start > 0)
+
+    def solution(self, v: np.ndarray, policy: np.ndarray, gamma: float) -> Solution:
+        """Complete the state values of a policy."""
+        q = np.where(self.legal, self.reward + gamma * self.expected(v), np.nan)
+        starts = self.start > 0
+        # Even an unreachable state gets a distribution, so that an agent accepts the table.
+        spare = normalized(self.allowed | ~self.allowed.any(-1, keepdims=True))
+        policy = np.where(self.reachable[:, None] & policy.any(-1, keepdims=True), policy, spare)
+        start_value = float(self.start[starts] @ v[starts])
+        return Solution(np.where(self.reachable, v, np.nan), q, policy, start_value)
+
+
+def never_ends(subject: str, states: np.ndarray) -> NeverEnds:
+    """Return the error for a mask of states from which episodes may not end."""
+    return NeverEnds(
+        f"{subject} never ends: from state {np.argmax(states)}, an episode may go on for ever, "
+        "or too long to compute. Use gamma < 1"
+    )
+
+
+def normalized(weights: np.ndarray) -> np.ndarray:
+    """Scale each row to sum to 1 in float64. Rows of zeros stay so."""
+    weights = np.asarray(weights, np.float64)
+    total = weights.sum(-1, keepdims=True)
+    return weights / np.where(total > 0, total, 1)
+
+
+def epsilon_greedy(best: np.ndarray, legal: np.ndarray, epsilon: float) -> np.ndarray:
+    """Return the ε-greedy probabilities for a mask of best actions."""
+    return epsilon * normalized(legal) + (1 - epsilon) * normalized(best)
+
+
+def fraction(name: str, value: Any) -> float:
+    """Return `value` as a float, or raise unless it is one number in [0, 1]."""
+    require_one_setting(name, value)
+    require_between(name, value, 0, 1)
+    return float(value)
+
+
+def require_one_setting(name: str, tree: Any) -> None:
+    """Raise if there is a grid anywhere in `tree`."""
+    if any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(tree)):
+        raise TypeError(f"{name} holds td.vary(...), but this takes one setting at a time")
+
+
+def _checked_model(problem: Env | Model) -> Model:
+    if isinstance(problem, Env):
+        require_one_setting("env", problem)
+        problem = problem.model()
+    if not isinstance(problem, Model):
+        raise TypeError(f"env must be a td.Env or a td.Model, not {problem!r}")
+    dtypes = np.float64, np.int64, np.float64, bool, np.float64, bool
+    model = Model(*(np.asarray(x, dtype) for x, dtype in zip(problem, dtypes, strict=True)))
+    shape = model.probability.shape
+    if len(shape) != 3:
+        raise ValueError(f"model: probability must be (state, action, outcome), not {shape}")
+    for name, needed in zip(Model._fields, [shape] * 4 + [shape[:1], shape[:2]], strict=True):
+        if (found := getattr(model, name).shape) != needed:
+            raise ValueError(f"model: {name} has shape {found}, not {needed}")
+    if (model.probability < 0).any() or (model.start < 0).any():
+        raise ValueError("model: a probability is negative")
+    if not abs(model.start.sum() - 1) < 1e-4:
+        raise ValueError(f"model: start sums to {model.start.sum():g}, not 1")
+    return model

@@ -1,0 +1,158 @@
+"""The exact values of given policies, and of those that a sweep has learned."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtd.core import Env
+from jaxtd.exact.chains import reached, state_values
+from jaxtd.exact.dynamics import (
+    Dynamics,
+    Solution,
+    epsilon_greedy,
+    fraction,
+    never_ends,
+    normalized,
+    require_one_setting,
+)
+from jaxtd.exact.optimal import solve
+from jaxtd.model import Model
+from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
+from jaxtd.schedules import Clock, Schedule
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+ENTRIES_AT_ONCE = 1_000_000
+"""Policies are solved side by side, in groups with about this many transitions."""
+
+
+def evaluate(
+    env: Env | Model, policy: Any = None, gamma: float = 1.0, *, q: Any = None
+) -> Solution:
+    """Return the values of a policy: a table, a `td.policies.Policy`, or uniform by default.
+
+    A policy such as `EpsilonGreedy` also needs the action values `q` that it acts on. With
+    gamma=1, raises `NeverEnds` if an episode from the start may go on for ever.
+    """
+    gamma, dynamics = fraction("gamma", gamma), Dynamics(env)
+    table = _probabilities(dynamics, policy, q)
+    values, endless = state_values(dynamics.chain(table), gamma)
+    if (endless := endless & (dynamics.start > 0)).any():
+        raise never_ends("the policy", endless)
+    return dynamics.solution(values, table, gamma)
+
+
+def true_values(env: Env | Model, agent: Any) -> np.ndarray:
+    """Return what `rms_error` compares an agent's table with, NaN where an entry does not count.
+
+    That is q* for control. For prediction it is v of the evaluated policy, in the states
+    that the agent can visit.
+    """
+    for needed in ["gamma"] if agent.table == "q" else ["gamma", "evaluated_policy"]:
+        if not hasattr(agent, needed):
+            raise TypeError(f"{type(agent).__name__} needs `{needed}` to have true values")
+    if agent.table == "q":
+        values = solve(env, agent.gamma).q
+        return np.where(np.isfinite(values), values, np.nan)
+    dynamics = Dynamics(env)
+    behaviour = getattr(agent, "behaviour", agent.evaluated_policy)()
+    visited = dynamics.visited(_probabilities(dynamics, behaviour, None))
+    values = evaluate(env, agent.evaluated_policy(), agent.gamma).v
+    return np.where(visited & np.isfinite(values), values, np.nan)
+
+
+def learned_value(
+    env: Env | Model, q: Any, epsilon: float = 0.0, gamma: float = 1.0
+) -> "xr.DataArray":
+    """Return the expected return of acting ε-greedily on each (state, action) table of `q`.
+
+    Ties break uniformly. With gamma=1, the coordinate `never_ends` marks the policies that may
+    go on for ever; if their loop costs anything, their value is −infinity.
+    """
+    import xarray as xr
+
+    gamma, epsilon = fraction("gamma", gamma), fraction("epsilon", epsilon)
+    dynamics = Dynamics(env)
+    if not isinstance(q, xr.DataArray):
+        q = xr.DataArray(_action_values(dynamics, q))
+        q = q.rename(dict(zip(q.dims[::-1], ["action", "state", "run"], strict=False)))
+    if not {"state", "action"} <= set(q.dims):
+        raise ValueError(f"q needs the dimensions state and action, but has {q.dims}")
+    q = q.transpose(..., "state", "action")
+    tables = _action_values(dynamics, q).reshape(-1, *dynamics.legal.shape)
+    values, endless = np.empty(len(tables)), np.empty(len(tables), bool)
+    group = max(ENTRIES_AT_ONCE // max(dynamics.moves.nnz, dynamics.legal.size), 1)
+    for first in range(0, len(tables), group):
+        part = slice(first, first + group)
+        values[part], endless[part] = _start_values(dynamics, tables[part], epsilon, gamma)
+    runs = q.isel(state=0, action=0, drop=True)
+    result = xr.DataArray(values.reshape(runs.shape), runs.coords, runs.dims, "learned_value")
+    return result.assign_coords(never_ends=(runs.dims, endless.reshape(runs.shape)))
+
+
+def _start_values(
+    dynamics: Dynamics, tables: np.ndarray, epsilon: float, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    tables = np.where(dynamics.legal, tables, -np.inf)
+    best = dynamics.legal & (tables == tables.max(-1, keepdims=True))
+    chain = dynamics.chain(epsilon_greedy(best, dynamics.legal, epsilon))
+    starts = dynamics.start > 0
+    visited = reached(chain.moves, np.tile(starts, len(tables))).reshape(len(tables), -1)
+    values, endless = np.zeros(visited.shape), np.zeros(visited.shape, bool)
+    values[visited], endless[visited] = state_values(chain.within(visited.ravel()), gamma)
+    with np.errstate(invalid="ignore"):
+        means = values[:, starts] @ dynamics.start[starts]
+    return np.where(np.isnan(tables).any((1, 2)), np.nan, means), endless.any(-1)
+
+
+def _action_values(dynamics: Dynamics, q: Any) -> np.ndarray:
+    q = np.asarray(q)
+    if q.shape[-2:] != dynamics.legal.shape or q.dtype.kind not in "iuf":
+        raise ValueError(
+            f"q must hold numbers in tables of shape {dynamics.legal.shape}, "
+            f"not {q.dtype} of shape {q.shape}"
+        )
+    return q
+
+
+def _probabilities(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
+    """Return π(a | s) as a float64 table."""
+    policy, (states, actions) = as_policy(given) or Uniform(), dynamics.legal.shape
+    require_one_setting("policy", policy)
+    policy.check_shape(states, actions)
+    if type(policy) is Uniform:
+        weights = np.ones(actions)
+    elif type(policy) is Fixed:
+        # A bare table keeps its float64 digits.
+        weights = np.asarray(policy.table if given is policy else given)
+        if policy.table.dtype.kind == "i":
+            weights = weights[:, None] == np.arange(actions)
+    else:
+        weights = _tabulate(dynamics, policy, q)
+    table = normalized(np.where(dynamics.legal, weights, 0))
+    valid = (table >= 0).all(-1) & table.any(-1)
+    for state in np.flatnonzero(dynamics.reachable & ~valid)[:1]:
+        raise ValueError(f"policy gives no distribution over the legal actions of state {state}")
+    return table
+
+
+def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
+    name = type(policy).__name__
+    parts = jax.tree.leaves(policy, is_leaf=lambda node: isinstance(node, Schedule))
+    if any(isinstance(part, Schedule) for part in parts):
+        raise ValueError(f"policy: this {name} follows a schedule, so it has no one value")
+    if q is None and policy.needs_values:
+        raise ValueError(f"policy: {name} acts on action values. Give them as q=")
+    q = np.zeros(dynamics.legal.shape) if q is None else _action_values(dynamics, q)
+    if q.ndim != 2:
+        raise ValueError("q must be one table; td.exact.learned_value takes many")
+
+    def row(state: jax.Array, values: jax.Array, legal: jax.Array) -> jax.Array:
+        start = Clock(jnp.int32(0), jnp.int32(0), None)
+        return policy.probabilities(Options(state, values, legal, start))
+
+    states = np.arange(len(q), dtype=np.int32)
+    return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))
