@@ -23,3 +23,10 @@ from . import plot as plot
 from . import batch as batch
 from . import exact as exact
 from . import stats as stats
+from .storage import load as load
+from .storage import save as save
+from .sweeps.api import sweep as sweep
+from .sweeps.errors import SweepError as SweepError
+from .sweeps.errors import SweepInterrupted as SweepInterrupted
+from .sweeps.replays import replay as replay
+from .training import train as train

@@ -1,0 +1,114 @@
+"""From a blueprint to the `Program` that an engine compiles."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtd.engines.base import Program
+from jaxtd.loop import Limits, Run, Task, run_key
+from jaxtd.sweeps.layout import Blueprint
+
+MAX_SLOTS = 1000
+PAGE_BYTES = 2**16
+"""A run's record buffers hold `MAX_SLOTS` entries, or as many as fit in this."""
+
+
+class Shared(NamedTuple):
+    """The same for every run of a job."""
+
+    seed: Any
+    limits: Limits
+    arrays: tuple[Any, ...]
+    truths: Any
+    """The tables that `rms_error` compares with, stacked."""
+
+
+class Inputs(NamedTuple):
+    """A run's own."""
+
+    run: Any
+    scalars: tuple[Any, ...]
+    truth: Any
+    """An index into `truths`."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Traced:
+    """A program, and the shapes of what one run of it holds and gives."""
+
+    program: Program
+    state: Run
+    slots: int
+    entry: Any
+    table: dict[str, Any]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the computation, which changes when the user edits their code."""
+        program = self.program
+
+        def whole(shared: Shared, inputs: Inputs, run: Run) -> Any:
+            rest = program.step(shared, inputs, run), program.finish(shared, inputs, run)
+            return program.start(shared, inputs), rest
+
+        traced = jax.jit(whole).trace(program.shared, program.inputs, self.state)
+        text = traced.lower(lowering_platforms=("cpu",)).as_text()
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs) -> Traced:
+    """Return the program for data like this. `inputs` has a leading axis of runs."""
+    shared_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shared)
+    input_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+    # These settings change what the same Python traces to.
+    settings = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    return _trace(blueprint, shared_shapes, input_shapes, settings)
+
+
+@functools.lru_cache(maxsize=128)
+def _trace(blueprint: Blueprint, shared: Shared, inputs: Inputs, settings: Any) -> Traced:
+    def rehearse(shared: Shared, inputs: Inputs) -> Any:
+        run = one_slot.start(shared, inputs)
+        return run, one_slot.finish(shared, inputs, run)
+
+    # `Task.start` traces a step too, so every mistake in the user's code shows here.
+    one_slot = _program(blueprint, shared, inputs, 1)
+    run, table = jax.eval_shape(rehearse, shared, inputs)
+    slots = min(max(PAGE_BYTES // max(size_in_bytes(run.records), 1), 1), MAX_SLOTS)
+
+    def records(*leading: int) -> Any:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((*leading, *x.shape[1:]), x.dtype), run.records
+        )
+
+    program = _program(blueprint, shared, inputs, slots)
+    return Traced(program, run._replace(records=records(slots)), slots, records(), table)
+
+
+def _program(blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int) -> Program:
+    def task(shared: Shared, inputs: Inputs) -> Task:
+        truth = None if shared.truths is None else shared.truths[inputs.truth]
+        return blueprint.task(inputs.scalars, shared.arrays, truth, slots)
+
+    def start(shared: Shared, inputs: Inputs) -> Run:
+        return task(shared, inputs).start(run_key(shared.seed, inputs.run))
+
+    def running(shared: Shared, inputs: Inputs, run: Run) -> Any:
+        return task(shared, inputs).running(run, shared.limits)
+
+    def step(shared: Shared, inputs: Inputs, run: Run) -> Run:
+        return task(shared, inputs).step(run, shared.limits)
+
+    def finish(shared: Shared, inputs: Inputs, run: Run) -> Any:
+        return blueprint.recording.table(task(shared, inputs).agent, run.memory)
+
+    return Program(start, running, step, finish, shared, inputs)
+
+
+def size_in_bytes(shapes: Any) -> int:
+    """Return the size of a pytree of arrays or their shapes."""
+    return sum(x.size * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(shapes))
