@@ -18,6 +18,7 @@ from jaxtd.sweeps.budget import CAUSES, OUT_OF_STEPS, parse_budget
 from jaxtd.sweeps.layout import Blueprint, require_components, split
 
 
+@jax.tree_util.register_pytree_node_class
 class Outcome(dict[str, Array]):
     """A run's variables, named as in a sweep's dataset. A pytree; `x.q` is `x["q"]`."""
 
@@ -26,12 +27,12 @@ class Outcome(dict[str, Array]):
             raise AttributeError(f"{name!r} was not recorded; there are {', '.join(self)}")
         return self[name]
 
+    def tree_flatten(self) -> tuple[tuple[Array, ...], tuple[str, ...]]:
+        return tuple(self.values()), tuple(self)
 
-jax.tree_util.register_pytree_node(
-    Outcome,
-    lambda outcome: (tuple(outcome.values()), tuple(outcome)),
-    lambda names, values: Outcome(zip(names, values, strict=True)),
-)
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> "Outcome":
+        return cls(zip(names, values, strict=True))
 
 
 def train(

@@ -2,9 +2,8 @@
 
 import importlib
 import os
-import sys
-import threading
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from jaxtd.core import Agent, Env
@@ -81,12 +80,12 @@ def sweep(
     jobs = make_jobs(request)
     schema = Schema(request, jobs)
 
-    if "xarray" not in sys.modules:
-        # The import takes as long as a small sweep, and compiling and running free the GIL.
-        threading.Thread(target=importlib.import_module, args=["xarray"]).start()
     sizes = [len(job.cells) * len(request.runs) for job in jobs]
-    engines = [
-        choose(job.traced.program, engine=engine, device=device, runs=size)
-        for job, size in zip(jobs, sizes, strict=True)
-    ]
-    return Driver(schema, jobs, engines, checkpoint).run(progress)
+    with ThreadPoolExecutor(1) as background:
+        # This import takes as long as a small sweep, and compiling and running free the GIL.
+        background.submit(importlib.import_module, "xarray")
+        engines = [
+            choose(job.traced.program, engine=engine, device=device, runs=size)
+            for job, size in zip(jobs, sizes, strict=True)
+        ]
+        return Driver(schema, jobs, engines, checkpoint).run(progress)

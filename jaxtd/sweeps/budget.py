@@ -58,5 +58,5 @@ def parse_budget(episodes: Any, steps: Any, max_episode_steps: Any) -> Budget:
 def page_limits(limits: Limits, clock: str, first: int, slots: int) -> Limits:
     """Narrow `limits` to the `slots` "episodes" or "steps" that begin at number `first`."""
     end = min(int(getattr(limits, clock)), first + slots)
-    page: dict[str, Any] = {clock: end, "first_slot": first}
-    return limits._replace(**{name: np.asarray(value, np.int32) for name, value in page.items()})
+    page: dict[str, Any] = {clock: np.array(end, np.int32), "first_slot": np.array(first, np.int32)}
+    return limits._replace(**page)

@@ -101,7 +101,7 @@ def parse_runs(runs: Any) -> range | np.ndarray:
     """Return the run ids. A range stays one until the result is known to fit in memory."""
     if not np.iterable(runs):
         return range(require_count("runs", runs[()] if isinstance(runs, np.ndarray) else runs))
-    ids = runs if isinstance(runs, range) else np.asarray(runs if np.ndim(runs) else list(runs))
+    ids = runs if isinstance(runs, range) else np.asarray(list(runs))
     if len(ids) == 0:
         raise ValueError("runs: the list of run ids is empty")
     if isinstance(ids, range):

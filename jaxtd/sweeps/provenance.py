@@ -83,6 +83,7 @@ def _describe(value: Any) -> Any:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    from importlib.metadata import version
+    from importlib.metadata import distributions
 
-    return {f"{name}_version": version(name) for name in ("jaxtd", "jax", "llvmlite")}
+    ours = next((found.version for found in distributions(name="jaxtd")), "not installed")
+    return {"jaxtd_version": ours, "jax_version": jax.__version__}
