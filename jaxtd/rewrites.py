@@ -1,0 +1,94 @@
+"""Operations that `predication` writes in another way, for speed or for repeatable bits.
+
+A rule takes (call, *operands, **params), where `call` applies a function with these same rules.
+It returns the operation's results, or None to leave it alone.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import threefry_prng_impl
+
+SHORT = 16
+"""The longest vector whose reduction is written out, so that it fuses with its neighbours."""
+
+Call = Callable[..., Any]
+Results = Sequence[Array] | None
+
+
+def _multiply(call: Call, x: Array, y: Array, **params: Any) -> Results:
+    """Round a product before it is used.
+
+    XLA fuses it with a sum or not as the shapes suit it, which would let a run's bits depend
+    on the size of its batch. A select that changes nothing keeps the two apart.
+    """
+    product = lax.mul_p.bind(x, y, **params)
+    if not jnp.issubdtype(product.dtype, jnp.floating):
+        return [product]
+    return [lax.select(product != product, lax.full_like(product, np.nan), product)]
+
+
+def _reduce(combine: Call, call: Call, array: Array, *, axes: Sequence[int], **_: Any) -> Results:
+    return [functools.reduce(combine, _entries(array))] if axes and _is_short(array) else None
+
+
+def _cumsum(call: Call, array: Array, *, reverse: bool, **_: Any) -> Results:
+    if reverse or not _is_short(array):
+        return None
+    return [jnp.stack(list(itertools.accumulate(_entries(array))))]
+
+
+def _is_short(array: Array) -> bool:
+    return np.ndim(array) == 1 and 0 < len(array) <= SHORT
+
+
+def _entries(array: Array) -> list[Array]:
+    return [lax.index_in_dim(array, i, keepdims=False) for i in range(len(array))]
+
+
+def _open_key(method: str, call: Call, key: Array, *data: Array, **params: Any) -> Results:
+    """Expose the hash inside an operation on a key, for `_threefry` to replace."""
+    if any(map(np.ndim, (key, *data))) or jax.random.key_impl(key) != "threefry2x32":
+        return None
+    static = [params[name] for name in ("bit_width", "shape") if name in params]
+    operation = getattr(threefry_prng_impl, method)
+    words = call(lambda *traced: operation(*traced, *static), jax.random.key_data(key), *data)
+    if method == "random_bits":
+        return [words]
+    return [jax.random.wrap_key_data(words, impl="threefry2x32")]
+
+
+def _threefry(call: Call, *operands: Array) -> Results:
+    """Threefry-2x32 (Salmon et al. 2011), unrolled. On a CPU, JAX makes it a loop of kernels."""
+    key0, key1, x0, x1 = map(jnp.asarray, operands)
+    keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
+    x0, x1 = x0 + key0, x1 + key1
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x0 = x0 + x1
+            x1 = ((x1 << turn) | (x1 >> (32 - turn))) ^ x0
+        x0, x1 = x0 + keys[group % 3], x1 + keys[(group + 1) % 3] + np.uint32(group)
+    # XLA would repeat the hash in each kernel that reads it, but it never repeats a division.
+    # LLVM then sees that the divisor is 1.
+    return [lax.div(word, (word | 1) & 1) for word in (x0, x1)]
+
+
+REWRITES: dict[str, Callable[..., Results]] = {
+    "mul": _multiply,
+    "reduce_sum": functools.partial(_reduce, lax.add),
+    "reduce_max": functools.partial(_reduce, lax.max),
+    "reduce_min": functools.partial(_reduce, lax.min),
+    "reduce_or": functools.partial(_reduce, lax.bitwise_or),
+    "reduce_and": functools.partial(_reduce, lax.bitwise_and),
+    "cumsum": _cumsum,
+    "random_fold_in": functools.partial(_open_key, "fold_in"),
+    "random_split": functools.partial(_open_key, "split"),
+    "random_bits": functools.partial(_open_key, "random_bits"),
+    "threefry2x32": _threefry,
+}
