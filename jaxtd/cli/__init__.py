@@ -1,0 +1,128 @@
+"""The `jaxtd` command. Anything slow to import waits until a command needs it."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from jaxtd import figures
+from jaxtd.cli.output import require_writable
+from jaxtd.cli.parsing import AGENTS, ENVIRONMENTS, build_agents, build_env
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Tabular temporal-difference learning: the figures of chapter 6, and your own sweeps.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[Path, Option(metavar="DIR", help="The folder to write in.")]
+
+
+@app.command()
+def figure(
+    name: Annotated[str, Argument(help="A figure such as 6.3, or 'all', or 'list'.")],
+    out: Folder = Path("out"),
+    quick: Annotated[bool, Option("--quick", help="Use fewer runs, and say so.")] = False,
+) -> None:
+    """Compute a figure of the book, as a PNG and a CSV."""
+    if name == "list":
+        for key, entry in figures.FIGURES.items():
+            print(f"{key:20}{entry.summary}")
+        return
+    names = list(figures.FIGURES) if name == "all" else [name]
+    require_writable(out, [file for name in names for file in figures.files(name, out)])
+    for name in names:
+        print("Wrote {} and {}".format(*figures.write(name, out, quick=quick)), flush=True)
+
+
+@app.command()
+def sweep(
+    env: Annotated[
+        str, Argument(help=f"A Gymnasium id, a map file, or one of: {', '.join(ENVIRONMENTS)}.")
+    ],
+    agent: Annotated[
+        list[str],
+        Option(metavar="NAMES", help=f"Repeated or with commas, from: {', '.join(AGENTS)}."),
+    ],
+    alpha: Annotated[str, Option(metavar="GRID", help="The step size.")],
+    epsilon: Annotated[
+        str | None, Option(metavar="GRID", help="The chance of exploring; 0.1 by default.")
+    ] = None,
+    gamma: Annotated[str | None, Option(metavar="GRID", help="The discount; 1 by default.")] = None,
+    initial_value: Annotated[
+        str | None, Option(metavar="GRID", help="What the table starts at; 0 by default.")
+    ] = None,
+    env_option: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="An argument of the environment. Can be repeated."),
+    ] = None,
+    episodes: Annotated[int | None, Option(help="Episodes in a run.")] = None,
+    steps: Annotated[int | None, Option(help="Steps in a run, in place of --episodes.")] = None,
+    runs: Annotated[int, Option(min=2, help="Runs of each setting.")] = 100,
+    seed: Annotated[int, Option(help="The same seed gives the same results.")] = 0,
+    max_episode_steps: Annotated[int | None, Option(help="The time limit of an episode.")] = None,
+    record: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="What to keep for every run, such as episode_return or q."),
+    ] = None,
+    engine: Annotated[str, Option(metavar="NAME", help="auto, kernel or xla.")] = "auto",
+    device: Annotated[str | None, Option(metavar="NAME", help="cpu or gpu.")] = None,
+    checkpoint: Annotated[
+        Path | None, Option(help="Keep progress here, and resume from it.")
+    ] = None,
+    out: Folder = Path("out"),
+) -> None:
+    """Run agents over grids of settings, and report the best.
+
+    A GRID is a number, a list such as 0.1,0.5,1 or a range such as 0.1:1:0.05
+    (first:last:step). Results go in sweep.nc, sweep.csv and sweep.png, or in
+    sweep-2.nc and so on if those exist.
+    """
+    if (episodes is None) == (steps is None):
+        raise ValueError("give either --episodes or --steps")
+    agents = build_agents(
+        agent, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value
+    )
+    problem = build_env(env, env_option or [])
+    require_writable(out)
+
+    from jaxtd.cli.report import run_and_report
+
+    run_and_report(
+        problem,
+        agents,
+        title=env,
+        out=out,
+        record=record or [],
+        episodes=episodes,
+        steps=steps,
+        runs=runs,
+        seed=seed,
+        max_episode_steps=max_episode_steps,
+        engine=engine,
+        device=device,
+        checkpoint=checkpoint,
+    )
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A mistake gets one line on stderr."""
+    args = (sys.argv[1:] if args is None else args) or ["--help"]
+    try:
+        status = typer.main.get_command(app).main(args, "jaxtd", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError) as error:
+        return _fail(str(error) or type(error).__name__, 1)
+    return _fail("interrupted", status) if status == INTERRUPTED else status
+
+
+def _fail(message: str, status: int) -> int:
+    print("jaxtd:", " ".join(message.split()), file=sys.stderr)
+    return status

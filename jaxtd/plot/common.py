@@ -1,0 +1,55 @@
+"""Axes and labels that the plots share."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.cm import ScalarMappable
+from matplotlib.lines import Line2D
+
+WORDS = {
+    "alpha": "α",
+    "epsilon": "ε",
+    "gamma": "γ",
+    "mean_return": "return per episode",
+    "episode_return": "return",
+    "rms_error": "RMS error",
+    "td_error": "TD error",
+    "abs_td_error": "|TD error|",
+}
+
+
+def or_new(ax: Axes | None) -> Axes:
+    """Return `ax`, or else the axes of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """Return `style` over `defaults`, with short names such as `lw` spelled out."""
+    return defaults | normalize_kwargs(style, Line2D)
+
+
+def literal(value: Any) -> str:
+    """Return a label that matplotlib will not read as mathematics."""
+    return (f"{value:g}" if isinstance(value, float) else str(value)).replace("$", r"\$")
+
+
+def words(name: Any) -> str:
+    """Return the label for a variable or a dimension."""
+    return "" if name is None else literal(WORDS.get(name, str(name).replace("_", " ")))
+
+
+def add_colorbar(ax: Axes, image: ScalarMappable, label: str) -> None:
+    """Put a scale beside the axes, as tall as they are."""
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label=label)
+
+
+def ink_on(image: ScalarMappable, value: float) -> str:
+    """Return a text colour that can be read on the colour of `value`."""
+    red, green, blue, _ = image.to_rgba(np.array([value]))[0]
+    return "black" if 0.3 * red + 0.6 * green + 0.1 * blue > 0.5 else "white"

@@ -1,0 +1,126 @@
+"""Maps of gridworlds, with values, greedy actions and paths on them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.patheffects import withStroke
+from numpy.typing import ArrayLike
+
+from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled
+
+WALL, CLIFF = "#404040", "#c8c8c8"
+MOST_LABELLED_COLUMNS = 16
+MAP = "jaxtd-map"
+
+
+def grid(env: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw walls (dark), cliffs (grey), the letters of starts and ends, and the wind."""
+    rows, columns = _shape(env)
+    ax = or_new(ax)
+    if any(image.get_gid() == MAP for image in ax.images):
+        return ax
+    blocked = np.ma.masked_array(np.asarray(env.cliffs, int), ~(env.walls | env.cliffs))
+    ax.imshow(blocked, cmap=ListedColormap([WALL, CLIFF]), vmin=0, vmax=1, zorder=1, gid=MAP)
+    across = [[(-0.5, y), (columns - 0.5, y)] for y in np.arange(rows + 1) - 0.5]
+    down = [[(x, -0.5), (x, rows - 0.5)] for x in np.arange(columns + 1) - 0.5]
+    lines = LineCollection(across + down, colors="0.6", linewidths=0.5, zorder=1.5)
+    ax.add_collection(lines, autolim=False)
+    halo = [withStroke(linewidth=2, foreground="white")]
+    for row, column in np.argwhere(env.starts | env.terminals):
+        letter = literal(chr(env.cells[row, column]))
+        ax.text(column - 0.45, row - 0.45, letter, va="top", weight="bold", path_effects=halo)
+    ax.set(xticks=[], yticks=[])
+    ax.tick_params(length=0)
+    if np.any(env.wind):
+        ax.set_xticks(range(columns), [str(strength) for strength in np.asarray(env.wind)])
+        ax.set_xlabel("upward wind")
+    return ax
+
+
+def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
+    """Colour each cell by V, or by the best of its Q. `style` goes to `imshow`."""
+    given = _table(env, table, (env.num_states,), (env.num_states, env.num_actions))
+    best = np.fmax.reduce(given, axis=1) if given.ndim == 2 else given
+    cells = np.where(_occupiable(env), best, np.nan).reshape(env.shape)
+    ax = grid(env, ax=ax)
+    image = ax.imshow(cells, **styled(style, zorder=0))
+    if max(env.shape) <= MOST_LABELLED_COLUMNS:
+        for row, column in np.argwhere(np.isfinite(cells)):
+            value = cells[row, column]
+            ink = ink_on(image, value)
+            ax.text(column, row + 0.46, f"{value:.3g}", ha="center", va="bottom", size=7, c=ink)
+    add_colorbar(ax, image, "value")
+    return ax
+
+
+def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
+    """Draw every best action of Q, or of a table of probabilities. Staying put is a dot."""
+    table = _table(env, q, (env.num_states, env.num_actions))
+    best = table == np.fmax.reduce(table, axis=1, keepdims=True)
+    states, actions = np.nonzero(best & _occupiable(env)[:, None])
+    rows, columns = np.divmod(states, env.shape[1])
+    moves = np.asarray(env.moves, float)[actions]
+    down, right = (0.36 * moves / np.maximum(np.hypot(*moves.T), 1)[:, None]).T
+    ax = grid(env, ax=ax)
+    in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04}
+    look = styled(style, zorder=2, edgecolor="white", linewidth=0.3, **in_cells)
+    ax.quiver(columns, rows, right, down, **look)
+    return ax
+
+
+def path(env: Any, states: Sequence[int], *, ax: Axes | None = None, **style: Any) -> Axes:
+    """Join the cells of `states` in order. `style` goes to `Axes.plot`."""
+    visited = np.asarray(states)
+    count = np.prod(_shape(env))
+    if visited.ndim != 1 or not np.isin(visited, np.arange(count)).all():
+        raise ValueError(f"states must be a flat list of whole numbers from 0 to {count - 1}")
+    rows, columns = np.divmod(visited, env.shape[1])
+    if "label" in style:
+        style["label"] = literal(style["label"])
+    ax = grid(env, ax=ax)
+    ax.plot(columns, rows, **styled(style, linewidth=2.5, marker="o", markersize=5))
+    return ax
+
+
+def greedy_path(env: Any, q: ArrayLike) -> list[int]:
+    """Return the states that Q's first best action and its likeliest outcome lead through.
+
+    The path ends at a goal, or at the first state that it comes to twice.
+    """
+    model = env.model()
+    table = _table(env, q, model.legal.shape)
+    choices = np.where(model.legal & ~np.isnan(table), table, -np.inf).argmax(axis=1)
+    states, seen, ended = [int(model.start.argmax())], set(), False
+    while not ended and states[-1] not in seen:
+        seen.add(states[-1])
+        taken = states[-1], choices[states[-1]]
+        # Several outcomes can lead to one state.
+        likeliest = np.bincount(model.next_state[taken], model.probability[taken]).argmax()
+        ended = bool(model.terminated[taken][model.next_state[taken] == likeliest].all())
+        states.append(int(likeliest))
+    return states
+
+
+def _shape(env: Any) -> tuple[int, int]:
+    if not hasattr(env, "walls"):
+        raise TypeError(f"env must be a gridworld, not {type(env).__name__}")
+    return env.shape
+
+
+def _occupiable(env: Any) -> np.ndarray:
+    _shape(env)
+    return ~(env.walls | env.cliffs | env.terminals).ravel()
+
+
+def _table(env: Any, table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
+    given = np.asarray(table, float)
+    if given.shape not in shapes:
+        raise ValueError(
+            f"the table has shape {given.shape}, and {type(env).__name__} needs "
+            f"{' or '.join(map(str, shapes))}. Choose one run with .sel(...), or take their mean"
+        )
+    return given

@@ -1,0 +1,202 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import jaxtd as td
+from jaxtd.cli import main
+from jaxtd.cli.parsing import parse_grid
+from jaxtd.figures import FIGURES
+
+CLIFF = "sweep cliff-walking --agent sarsa --runs 8"
+SMALL = f"{CLIFF} --alpha 0.5 --episodes 10"
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def jaxtd(capsys):
+    def run(command):
+        status = main(command.split())
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        return printed.out
+
+    return run
+
+
+def python(*args, **options):
+    root = os.path.dirname(os.path.dirname(td.__file__))
+    env = os.environ | {"PYTHONPATH": root}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, *args], env=env, text=True, **pipes, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "grid"),
+    [
+        ("0.5", [0.5]),
+        ("0.1,1e-2,1", [0.1, 0.01, 1]),
+        ("0.1:0.3:0.1", [0.1, 0.2, 0.3]),
+        ("0:1:0.4", [0, 0.4, 0.8]),
+        ("0.01,-1:1:1", [0.01, -1, 0, 1]),
+        ("0.1:1:0.05", [i / 100 for i in range(10, 101, 5)]),
+    ],
+)
+def test_grids(text, grid):
+    assert parse_grid("--alpha", text) == grid
+
+
+@pytest.mark.parametrize("args", [["--help"], ["sweep", "--help"], ["figure", "list"]])
+def test_help_imports_nothing_heavy(args):
+    printed, imports = python("-X", "importtime", "-m", "jaxtd", *args).communicate()
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "typer" in modules
+    assert not modules & {"jax", "numpy", "rich", "matplotlib"}
+    assert "Usage: jaxtd" in printed or all(name in printed for name in FIGURES)
+
+
+def test_figure_writes_a_plot_and_its_numbers(jaxtd, tmp_path):
+    jaxtd("figure predictor --out new/folder")
+    assert (tmp_path / "new/folder/predictor.png").read_bytes().startswith(b"\x89PNG")
+    assert len(pd.read_csv("new/folder/predictor.csv")) > 0
+
+
+def test_sweep_gives_what_the_library_gives(jaxtd, tmp_path):
+    printed = jaxtd(f"{CLIFF} --agent q_learning --alpha 0.1:0.5:0.2 --episodes 10 --seed 3")
+    alpha = td.vary([0.1, 0.3, 0.5])
+    agents = {"sarsa": td.Sarsa(alpha=alpha), "q-learning": td.QLearning(alpha=alpha)}
+    expected = td.sweep(td.envs.CliffWalking(), agents, episodes=10, runs=8, seed=3, record=())
+    saved = td.load("out/sweep.nc")
+    xr.testing.assert_equal(saved.mean_return, expected.mean_return)
+    assert not any({"run", "episode"} <= set(variable.dims) for variable in saved.values())
+
+    means = expected.mean_return.mean("run").values.ravel()
+    np.testing.assert_allclose(pd.read_csv("out/sweep.csv")["mean"], means, rtol=1e-6)
+    assert all(f"{mean:.5g}" in printed for mean in means)
+    assert str(td.stats.best(expected.mean_return)) in printed
+    assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_second_sweep_keeps_the_first(jaxtd, tmp_path):
+    jaxtd(SMALL)
+    first = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    assert "sweep-2.nc" in jaxtd(f"{SMALL} --seed 1")
+    assert len(first) == 3
+    assert all(file.read_bytes() == content for file, content in first.items())
+    assert td.load("out/sweep-2.nc").attrs["seed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "dims"),
+    [
+        ("--alpha 0.1,0.5 --epsilon 0.1,0.2 --episodes 10", {"alpha", "epsilon"}),
+        (
+            "--alpha 0.1,0.5 --gamma 0.9,1 --initial-value -1,0 --episodes 10",
+            {"alpha", "gamma", "initial_value"},
+        ),
+        ("--alpha 0.5 --steps 500 --max-episode-steps 50", set()),
+        ("--alpha 0.5 --episodes 10 --checkpoint progress --device cpu --engine xla", set()),
+    ],
+)
+def test_sweep_shapes(jaxtd, tmp_path, options, dims):
+    jaxtd(f"{CLIFF} {options}")
+    assert set(td.load("out/sweep.nc").mean_return.dims) - {"agent", "run"} == dims
+    assert (tmp_path / "out/sweep.png").exists()
+
+
+def test_record_keeps_every_run(jaxtd):
+    jaxtd(f"{SMALL} --record episode_return,q")
+    saved = td.load("out/sweep.nc")
+    assert {"run", "episode"} <= set(saved.episode_return.dims)
+    assert saved.q.shape[-3:] == (8, 48, 4)
+
+
+def test_prediction_is_scored_by_its_final_error(jaxtd):
+    jaxtd("sweep random-walk --env-option size=3 --agent td0 --alpha 0,0.1 --episodes 50")
+    errors = pd.read_csv("out/sweep.csv").set_index("alpha")["mean"]
+    assert errors[0] == pytest.approx(np.sqrt(np.mean(np.square([0.25, 0.5, 0.75]))))
+    assert errors[0.1] < errors[0] / 3
+
+
+def test_a_map_file_with_a_swept_option(jaxtd, tmp_path):
+    (tmp_path / "$x^$.txt").write_text("S.G\n")
+    jaxtd("sweep $x^$.txt --env-option slip=0,0.5 --agent sarsa --alpha 0.5 --episodes 30")
+    returns = pd.read_csv("out/sweep.csv").set_index("slip")["mean"]
+    assert returns[0.5] < returns[0] < -2
+
+
+def test_a_gymnasium_id_keeps_its_time_limit(jaxtd):
+    jaxtd("sweep Taxi-v4 --agent q-learning --alpha 0.5 --episodes 3 --runs 4")
+    saved = td.load("out/sweep.nc")
+    assert saved.steps.max() == 3 * 200
+    assert saved.truncations.max() == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("figure 9.9", "no figure '9.9'"),
+        ("figure 6.3 --out file/below", "cannot write"),
+        ("figure 6.3 --out taken", "figure_6_3.csv"),
+        ("frobnicate", "frobnicate"),
+        (f"{CLIFF} --episodes 1", "--alpha"),
+        (f"{CLIFF} --alpha 0.5", "--episodes or --steps"),
+        (f"{SMALL} --steps 5", "--episodes or --steps"),
+        (f"{SMALL} --alpha 2", "alpha must be between 0 and 1"),
+        (f"{SMALL} --alpha nan", "--alpha must be a number"),
+        (f"{SMALL} --alpha 0.1,", "--alpha must be a number"),
+        (f"{SMALL} --alpha 0.1:1", "--alpha must be a number"),
+        (f"{SMALL} --alpha 1:0:0.1", "first:last:step"),
+        (f"{SMALL} --alpha 0:1:0", "first:last:step"),
+        (f"{SMALL} --alpha 0:1:1e-12", "more than 10,000"),
+        (f"{SMALL} --alpha 0.1,0.1", "repeats"),
+        (f"{SMALL} --agent salsa", "'salsa'"),
+        (f"{SMALL} --agent Sarsa", "twice"),
+        (f"{SMALL} --agent td0", "prediction and control"),
+        (f"{SMALL} --runs many", "--runs"),
+        (f"{SMALL} --runs 1", "--runs"),
+        (f"{SMALL} --episodes 0", "episodes"),
+        (f"{SMALL} --engine steam", "steam"),
+        (f"{SMALL} --device abacus", "abacus"),
+        (f"{SMALL} --record everything", "everything"),
+        (f"{SMALL} --env-option size", "NAME=VALUE"),
+        (f"{SMALL} --env-option size=3", "no 'size'"),
+        (f"{SMALL} --out file", "cannot write"),
+        (f"{SMALL} --checkpoint file", "file"),
+        (f"{CLIFF} --alpha 0.5 --steps 5", "ended no episode"),
+        (SMALL.replace("cliff-walking", "missing.txt"), "not a map file"),
+        (SMALL.replace("cliff-walking", "file"), "line 2"),
+        (SMALL.replace("cliff-walking", "Nowhere-v0"), "Nowhere"),
+        (SMALL.replace("cliff-walking", "CartPole-v1"), "CartPole"),
+    ],
+)
+def test_a_mistake_gets_one_line(command, cause, capsys, tmp_path):
+    (tmp_path / "file").write_text("S.G\n.?.\n")
+    (tmp_path / "taken/figure_6_3.csv").mkdir(parents=True)
+    assert main(command.split()) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("jaxtd: ")
+    assert cause in line
+
+
+def test_ctrl_c_stops_the_figure_without_a_traceback(tmp_path):
+    def listen():  # A shell's background jobs inherit an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with python("-m", "jaxtd", "figure", "6.3", preexec_fn=listen) as process:
+        assert process.stderr.read(1)  # The progress bar has appeared.
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130
+    assert rest.endswith("jaxtd: interrupted\n")
+    assert "Traceback" not in rest
+    assert not list((tmp_path / "out").iterdir())
