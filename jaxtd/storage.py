@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxtd.memory import require_memory
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -26,8 +28,10 @@ def save(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
         for name, values in stamped.variables.items()
         if values.ndim and values.size and values.dtype.kind in "biuf"
     }
+    require_memory(dataset.nbytes, "Saving makes a copy: save it in parts, with .sel(...)")
     with replacing(path) as draft:
-        stamped.to_netcdf(draft, engine="h5netcdf", encoding=checksums)
+        # The file is built in memory, since HDF5 crashes the process when a write fails.
+        draft.write_bytes(stamped.to_netcdf(engine="h5netcdf", encoding=checksums))
 
 
 def load(path: str | os.PathLike[str]) -> "xr.Dataset":

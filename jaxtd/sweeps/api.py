@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from jaxtd.core import Agent, Env
 from jaxtd.engines import choose
 from jaxtd.fields import require_count
+from jaxtd.memory import require_memory
 from jaxtd.recording import parse_record
 from jaxtd.sweeps.budget import parse_budget
 from jaxtd.sweeps.driver import Driver
 from jaxtd.sweeps.grid import make_grid, parse_runs
 from jaxtd.sweeps.jobs import Request, make_jobs
-from jaxtd.sweeps.results import TOTALS_BYTES, Schema, require_memory
+from jaxtd.sweeps.results import TOTALS_BYTES, Schema
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from jaxtd.engines.base import Engine
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 RESTORE_BYTES = 2**25
 """How much of a checkpoint is read, and sent to other hosts, at a time."""
+
+Sink = Callable[[list[Piece]], None]
 
 
 class Driver:
@@ -60,7 +62,7 @@ class Driver:
                 self._work(results, bar)
             except ConnectionError as error:
                 self.reason, self.error = failure(str(error)), error
-        dataset = results.dataset(attrs)
+        dataset = results.dataset(attrs, partial=self.reason is not None)
         if self.reason is None:
             return dataset
         if self.reason.kind == Kind.INTERRUPT:
@@ -95,7 +97,7 @@ class Driver:
         for piece in self._broadcast(self.checkpoint.pieces() if self.checkpoint else iter(())):
             if piece.kind == Kind.STATE:
                 self.saved[piece.block] = piece
-            results.apply(piece)
+            results.add([piece])
 
     def _broadcast(self, source: Iterator[Piece]) -> Iterator[Piece]:
         """Yield on every host what `source` yields on the first. If it raises, all raise."""
@@ -118,24 +120,30 @@ class Driver:
         with Workers(left[self.hosts.index :: self.hosts.count], self._run_block) as workers:
             more = bool(left)
             mishaps: list[Piece] = []
+            sinks: list[Sink] = (
+                [results.add, self.checkpoint.write] if self.checkpoint else [results.add]
+            )
             while more:
                 news, more = self.hosts.exchange(mishaps + workers.collect(), workers.busy)
-                mishaps = []
-                try:
-                    for piece in news:
-                        results.apply(piece)
-                    if self.checkpoint:
-                        self.checkpoint.write(news)
-                except (OSError, ValueError) as error:
-                    # Later pieces would build on the ones that were lost.
-                    self.checkpoint, self.error = None, self.error or error
-                    mishaps.append(failure(str(error)))
+                mishaps = self._deliver(news, sinks)
                 for piece in news + mishaps:
                     if piece.kind in (Kind.FAILURE, Kind.INTERRUPT):
                         self.reason = self.reason or piece
                         workers.stop.set()
                 bar.update(news)
             self.error = self.error or workers.error
+
+    def _deliver(self, news: list[Piece], sinks: list[Sink]) -> list[Piece]:
+        """Hand pieces over, and return the failures. A sink that has lost some gets no more."""
+        mishaps = []
+        for sink in list(sinks):
+            try:
+                sink(news)
+            except (OSError, ValueError) as error:
+                sinks.remove(sink)
+                self.error = self.error or error
+                mishaps.append(failure(str(error)))
+        return mishaps
 
     def _run_block(self, block: Block, stop: threading.Event) -> Iterator[Piece]:
         saved = self.saved.pop(block.number, None)

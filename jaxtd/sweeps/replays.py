@@ -12,13 +12,13 @@ from jaxtd.core import Agent, Env
 from jaxtd.engines import choose
 from jaxtd.fields import Vary
 from jaxtd.loop import Moment
+from jaxtd.memory import require_memory
 from jaxtd.recording import TABLES, Recording
 from jaxtd.sweeps.blocks import totals
 from jaxtd.sweeps.budget import page_limits, parse_budget
 from jaxtd.sweeps.grid import Grid, make_grid
 from jaxtd.sweeps.jobs import Request, make_jobs
 from jaxtd.sweeps.programs import size_in_bytes
-from jaxtd.sweeps.results import require_memory
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxtd.memory import require_memory
 from jaxtd.recording import TABLES, TOTALS
 from jaxtd.sweeps.blocks import Block
 from jaxtd.sweeps.jobs import Job, Request
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 TOTALS_BYTES = 8 * len(TOTALS) + 1
-ALWAYS_FITS = 2**24
 
 
 class Variable(NamedTuple):
@@ -32,20 +32,6 @@ class Variable(NamedTuple):
     def allocate(self, *leading: int) -> np.ndarray:
         shape = *leading, *self.shape
         return np.full(shape, np.nan, self.dtype) if self.ragged else np.zeros(shape, self.dtype)
-
-
-def require_memory(size: int, way_out: str) -> None:
-    """Raise unless `size` bytes are free."""
-    if size <= ALWAYS_FITS:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if size > free:
-        raise ValueError(
-            f"the result needs {size / 1e9:,.2f} GB of memory and {free / 1e9:,.2f} GB is free. "
-            f"{way_out}"
-        )
 
 
 class Schema:
@@ -109,7 +95,11 @@ class Results:
         self.counts = np.zeros(request.grid.size, int)
         self.curves = self._allocate_curves()
 
-    def apply(self, piece: Piece) -> None:
+    def add(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            self._add(piece)
+
+    def _add(self, piece: Piece) -> None:
         if piece.kind in (Kind.PAGE, Kind.LAST_PAGE):
             if self.request.budget.unit == "steps":
                 self._make_room(piece)
@@ -126,8 +116,8 @@ class Results:
                 self._fold(self.folded)
                 self.folded += 1
 
-    def dataset(self, attrs: dict[str, Any]) -> "xr.Dataset":
-        """Label the arrays. If any run is unfinished, it is NaN and `finished` says so."""
+    def dataset(self, attrs: dict[str, Any], partial: bool) -> "xr.Dataset":
+        """Label the arrays. In a `partial` result, unfinished runs are NaN and not `finished`."""
         import xarray as xr
 
         request, grid = self.request, self.request.grid
@@ -154,7 +144,7 @@ class Results:
                 add(f"{name}_std", spread, dims, per_run=False)
             else:
                 add(name, values, dims)
-        if unfinished.any():
+        if partial:
             add("finished", finished, ())
 
         _pad_shared_dims(variables)
