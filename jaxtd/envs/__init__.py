@@ -1,0 +1,19 @@
+"""The book's problems, and ways to bring in your own."""
+
+from jaxtd.envs.finite import FiniteEnv
+from jaxtd.envs.gridworld import CliffWalking, GridWorld, WindyGridworld
+from jaxtd.envs.gym import from_gymnasium
+from jaxtd.envs.maximization_bias import MaximizationBias
+from jaxtd.envs.random_walk import RandomWalk
+from jaxtd.envs.tabular import TabularMDP
+
+__all__ = [
+    "CliffWalking",
+    "FiniteEnv",
+    "GridWorld",
+    "MaximizationBias",
+    "RandomWalk",
+    "TabularMDP",
+    "WindyGridworld",
+    "from_gymnasium",
+]

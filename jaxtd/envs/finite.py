@@ -1,0 +1,73 @@
+"""Environments whose dynamics, written once, give both `step` and the exact model."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxtd.core import Env, Step
+from jaxtd.envs.validation import checked_model
+from jaxtd.fields import Vary
+from jaxtd.model import Model
+
+
+class FiniteEnv(Env):
+    """A problem with integer states, in which each action has a short list of outcomes.
+
+    Subclasses give `num_states`, `num_actions` and `transition`, and where the defaults
+    do not fit, `probabilities` and `start`. They inherit `reset`, `step` and `model`.
+    """
+
+    def start(self) -> ArrayLike:
+        """Return the first state, or one probability per state."""
+        return 0
+
+    def probabilities(self, state: Array, action: Array) -> Any:
+        """Return the probability of each outcome. By default there is one, which is certain."""
+        return [1.0]
+
+    @abc.abstractmethod
+    def transition(self, state: Array, action: Array, outcome: Array) -> Step:
+        """Return what follows when chance picks the outcome with this number."""
+
+    def reset(self, key: Array) -> Array:
+        start = jnp.asarray(self.start())
+        return _draw(start, key) if start.ndim else start
+
+    def step(self, state: Array, action: Array, key: Array) -> Step:
+        return self.transition(state, action, _draw(self.probabilities(state, action), key))
+
+    def model(self) -> Model:
+        if any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(self)):
+            raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
+
+        def outcomes(state: Array, action: Array) -> tuple[Array, ...]:
+            chances = jnp.asarray(self.probabilities(state, action), float)
+            numbers = jnp.arange(len(chances), dtype=jnp.int32)
+            return chances, *jax.vmap(lambda k: self.transition(state, action, k))(numbers)
+
+        def describe(state: Array) -> tuple[Array, ...]:
+            actions = jnp.arange(self.num_actions, dtype=jnp.int32)
+            lists = jax.vmap(outcomes, (None, 0))(state, actions)
+            return *lists, jnp.asarray(self.legal_actions(state), bool)
+
+        # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            start = np.asarray(self.start())
+        with jax.enable_x64(True):
+            states = np.arange(self.num_states, dtype=np.int32)
+            tabulate = jax.jit(lambda: jax.vmap(describe)(states)).lower().compile()
+            probability, next_state, reward, terminated, legal = map(np.asarray, tabulate())
+        return checked_model(Model(probability, next_state, reward, terminated, start, legal))
+
+
+def _draw(probabilities: Any, key: Array) -> Array:
+    if len(probabilities) == 1:
+        return jnp.int32(0)
+    cumulative = jnp.cumsum(jnp.asarray(probabilities, jnp.float32))
+    point = jax.random.uniform(key, dtype=jnp.float32) * cumulative[-1]
+    return (cumulative[:-1] <= point).sum(dtype=jnp.int32)

@@ -1,0 +1,178 @@
+"""Any finite MDP, from arrays or from lists of outcomes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxtd.core import Env, Step
+from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
+from jaxtd.envs.validation import as_flags, as_numbers, checked_model
+from jaxtd.fields import require_count
+from jaxtd.model import Model
+
+MAX_OUTCOMES = 2**28
+"""The most entries in a table shaped (state, action, outcome)."""
+
+
+class TabularMDP(Env):
+    """The problem that a `td.Model` describes. A step costs the same at any size.
+
+    In the model, `start` may be one state, `legal` may be None for every action that has an
+    outcome, and `reward` and `terminated` may be single values or have axes of length 1.
+    `max_episode_steps` is the time limit for sweeps that set none.
+    """
+
+    dynamics: Model
+    max_episode_steps: int | None
+    choice: AliasTable
+    steps: StepTable
+    first_states: StartTable
+    legal_bits: np.ndarray | None
+    """Each state's mask, 32 actions to a word. None if no step can meet an illegal action."""
+
+    def __init__(self, model: Model, *, max_episode_steps: int | None = None) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(
+                f"TabularMDP takes a td.Model, not {type(model).__name__}. For other forms, "
+                "use TabularMDP.from_arrays or TabularMDP.from_outcomes"
+            )
+        if max_episode_steps is not None:
+            max_episode_steps = require_count("max_episode_steps", max_episode_steps)
+        self.max_episode_steps = max_episode_steps
+        _require_room(as_numbers("probability", model.probability).shape)
+        self.dynamics = model = checked_model(model)
+        self.choice = AliasTable(model.probability.reshape(-1, model.probability.shape[-1]))
+        self.steps = StepTable(model.next_state, model.reward, model.terminated)
+        self.first_states = StartTable(model.start)
+        # A state with no legal action is only ever entered as the episode ends.
+        unmasked = (model.legal.all(-1) | ~model.legal.any(-1)).all()
+        padded = np.pad(model.legal, [(0, 0), (0, -self.num_actions % 32)])
+        bits = np.packbits(padded, -1, bitorder="little").view("<i4")
+        self.legal_bits = None if unmasked else bits
+
+    @staticmethod
+    def from_arrays(
+        transitions: Any,
+        rewards: Any,
+        *,
+        start: Any = 0,
+        terminal: Any = (),
+        legal: Any = None,
+        max_episode_steps: int | None = None,
+    ) -> "TabularMDP":
+        """Build from `transitions[s, a, s′]`, and `rewards[s, a]` or `rewards[s, a, s′]`.
+
+        Entering a `terminal` state (a list of states, or one boolean each) ends the episode.
+        `start` is a state or one probability per state. `legal[s, a]` is by default true
+        wherever the row of `transitions` is not all zeros.
+        """
+        dense = as_numbers("transitions", transitions)
+        if dense.ndim != 3 or dense.shape[0] != dense.shape[2] or not dense.size:
+            raise ValueError(
+                f"transitions must be shaped (state, action, next state), not {dense.shape}"
+            )
+        payment = as_numbers("rewards", rewards)
+        if payment.shape not in (dense.shape, dense.shape[:2]):
+            raise ValueError(
+                f"rewards must be shaped {dense.shape[:2]} or {dense.shape}, not {payment.shape}"
+            )
+        ends = _state_mask("terminal", terminal, len(dense))
+        possible = dense != 0
+        legal = possible.any(-1) if legal is None else as_flags("legal", legal, dense.shape[:2])
+        longest = max(possible.sum(-1).max(), 1)
+        next_state = np.argsort(~possible, axis=-1, stable=True)[..., :longest]
+        probability = np.take_along_axis(dense, next_state, -1)
+        payment = np.broadcast_to(np.atleast_3d(payment), dense.shape)
+        reward = np.take_along_axis(payment, next_state, -1)
+        legal = legal & ~ends[:, None]
+        model = Model(probability, next_state, reward, ends[next_state], start, legal)
+        return TabularMDP(model, max_episode_steps=max_episode_steps)
+
+    @staticmethod
+    def from_outcomes(
+        outcomes: Any, *, start: Any = 0, max_episode_steps: int | None = None
+    ) -> "TabularMDP":
+        """Build from lists of `(probability, next_state, reward, terminated)`.
+
+        `outcomes[s][a]` is such a list, and both levels may be lists or dicts with integer
+        keys. An action with no outcomes is illegal.
+        """
+        places, entries = [], []
+        states = _numbered("outcomes", outcomes)
+        for state, actions in states:
+            for action, listed in _numbered(f"outcomes[{state}]", actions):
+                for number, entry in _numbered(f"outcomes[{state}][{action}]", listed):
+                    if not isinstance(entry, tuple | list | np.ndarray) or len(entry) != 4:
+                        raise TypeError(
+                            f"outcomes[{state}][{action}] must be a list of (probability, "
+                            f"next_state, reward, terminated), but it holds {entry!r}"
+                        )
+                    places.append((state, action, number))
+                    entries.append(entry)
+        if not entries:
+            raise ValueError("outcomes is empty")
+        _, num_actions, longest = np.max(places, 0) + 1
+        shape = (max(state for state, _ in states) + 1, int(num_actions), int(longest))
+        _require_room(shape)
+        table = np.zeros((*shape, 4))
+        table[tuple(np.transpose(places))] = as_numbers("each outcome", entries)
+        legal = np.zeros(shape[:2], bool)
+        legal[tuple(np.transpose(places)[:2])] = True
+        probability, next_state, reward, terminated = np.moveaxis(table, -1, 0)
+        model = Model(probability, next_state, reward, terminated, start, legal)
+        return TabularMDP(model, max_episode_steps=max_episode_steps)
+
+    @property
+    def num_states(self) -> int:  # type: ignore[override]
+        return self.steps.shape[0]
+
+    @property
+    def num_actions(self) -> int:  # type: ignore[override]
+        return self.steps.shape[1]
+
+    def reset(self, key: Array) -> Array:
+        return self.first_states.draw(key)
+
+    def step(self, state: Array, action: Array, key: Array) -> Step:
+        outcome = self.choice.draw(state * self.num_actions + action, key)
+        return self.steps.read(state, action, outcome)
+
+    def legal_actions(self, state: Array) -> Array:
+        if self.legal_bits is None:
+            return super().legal_actions(state)
+        bits = read_row(self.legal_bits, state)[:, None] & (1 << np.arange(32, dtype=np.int32))
+        return jnp.ravel(bits != 0)[: self.num_actions]
+
+    def time_limit(self) -> int | None:
+        return self.max_episode_steps
+
+    def model(self) -> Model:
+        return Model(*map(np.array, self.dynamics))
+
+
+def _require_room(shape: tuple[int, ...]) -> None:
+    if np.prod(shape, dtype=float) > MAX_OUTCOMES:
+        raise ValueError(
+            f"a table of {shape} states, actions and outcomes has over {MAX_OUTCOMES:,} entries"
+        )
+
+
+def _numbered(name: str, items: Any) -> list[tuple[int, Any]]:
+    if isinstance(items, Mapping):
+        return [(require_count(f"a key of {name}", key, 0), items[key]) for key in items]
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{name} must be a list or a dict, not {items!r}")
+    return list(enumerate(items))
+
+
+def _state_mask(name: str, states: Any, num_states: int) -> np.ndarray:
+    given = np.atleast_1d(list(states) if np.iterable(states) else states)
+    if given.dtype == bool:
+        return as_flags(name, given, (num_states,))
+    listed = [require_count(f"a {name} state", x, 0, num_states - 1) for x in given.tolist()]
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"{name} lists a state twice. To give a mask, use True and False")
+    return np.isin(np.arange(num_states), listed)
