@@ -12,7 +12,7 @@ from jax import Array
 from jaxtd.core import Agent, Env
 from jaxtd.fields import Vary
 from jaxtd.loop import Fault, Limits
-from jaxtd.predication import while_loop
+from jaxtd.predication import call, while_loop
 from jaxtd.recording import parse_record
 from jaxtd.sweeps.budget import CAUSES, OUT_OF_STEPS, parse_budget
 from jaxtd.sweeps.layout import Blueprint, require_components, split
@@ -79,7 +79,7 @@ def _train(
     run = while_loop(
         functools.partial(task.running, limits=limits),
         functools.partial(task.step, limits=limits),
-        task.start(key),
+        call(task.start, key),
     )
     ended = run.total_reward.high.astype(float) + run.total_reward.low
     outcome = Outcome(
@@ -94,7 +94,8 @@ def _train(
         outcome[name] = kept if unit == "episodes" else jnp.where(filled, kept, jnp.float32(np.nan))
 
     fault = run.fault
-    for name, table in blueprint.recording.table(task.agent, run.memory).items():
+    tables = call(functools.partial(blueprint.recording.table, task.agent), run.memory)
+    for name, table in tables.items():
         outcome[name] = table
         broken = (fault == 0) & ~jnp.isfinite(table).all()
         fault = jnp.where(broken, int(Fault.NON_FINITE_VALUE), fault)

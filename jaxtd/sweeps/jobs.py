@@ -126,8 +126,10 @@ def _truths(grid: Grid, pair: tuple[Env, Agent], cells: np.ndarray) -> tuple[Any
     from jaxtd.exact import true_values
 
     env, agent = pair
-    names = {field.name for field in dataclasses.fields(agent)} - {"alpha", "initial_value"}
-    relevant = env, [getattr(agent, name) for name in names]
+    fields = {field.name: getattr(agent, field.name) for field in dataclasses.fields(agent)}
+    # How an agent learns changes no true value, and how it behaves does not change q*.
+    unrelated = ["alpha", "initial_value", *(["epsilon", "policy"] if agent.table == "q" else [])]
+    relevant = env, [value for name, value in fields.items() if name not in unrelated]
     tables, which = _for_each(grid, cells, relevant, lambda x: true_values(*fix(pair, x)))
     # Padding to a power of two lets grids of other lengths use the same program.
     tables += tables[:1] * (2 ** (len(tables) - 1).bit_length() - len(tables))
