@@ -17,6 +17,9 @@ from jaxtd.rewrites import REWRITES
 
 State = TypeVar("State")
 
+COSTLY_SIZE = 64
+"""A branch that computes on a larger array is skipped when no lane takes it."""
+
 
 class _Result(NamedTuple):
     value: Any
@@ -171,7 +174,8 @@ def _branch(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     merged: list[Any] = []
     for number, branch in enumerate(equation.params["branches"]):
         taken = active & (index == number)
-        results = _run(branch, current, taken)
+        run = _run_if_any if _is_costly(branch.jaxpr) else _run
+        results = run(branch, current, taken)
         values = _merge(taken, results, merged) if merged else [value for value, _ in results]
         for (value, otherwise), kept in zip(results, values, strict=True):
             if otherwise is not None and value is kept:
@@ -179,6 +183,37 @@ def _branch(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
                 current = [value if operand is otherwise else operand for operand in current]
         merged = values
     return [_Result(value, origins.get(id(value))) for value in merged]
+
+
+def _is_costly(jaxpr: Any) -> bool:
+    """Return whether it computes on a whole table, rather than reading and writing entries."""
+    for equation in jaxpr.eqns:
+        name, inner = equation.primitive.name, list(core.jaxprs_in_params(equation.params))
+        indexes = name.startswith(("scatter", "dynamic_", "gather"))
+        touched = equation.invars[1:] if indexes else equation.invars + equation.outvars
+        if inner and not indexes:
+            if any(map(_is_costly, inner)):
+                return True
+        elif any(atom.aval.size > COSTLY_SIZE for atom in touched):
+            return True
+    return False
+
+
+def _run_if_any(closed: Any, arguments: Sequence[Any], active: Array) -> list[_Result]:
+    """Do what `_run` does, and skip the work when no lane is active."""
+    origins: list[Any] = []
+
+    def run() -> list[Any]:
+        results = _run(closed, arguments, active)
+        origins[:] = [otherwise for _, otherwise in results]
+        return [value for value, _ in results]
+
+    def skip() -> list[Any]:
+        pairs = zip(origins, closed.out_avals, strict=True)
+        return [jnp.zeros(aval.shape, aval.dtype) if x is None else x for x, aval in pairs]
+
+    values = lax.switch((~any_lane(active)).astype(jnp.int32), [run, skip])
+    return [_Result(*pair) for pair in zip(values, origins, strict=True)]
 
 
 def _while(equation: Any, operands: list[Any], active: Array) -> list[_Result]:

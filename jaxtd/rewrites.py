@@ -22,16 +22,37 @@ Call = Callable[..., Any]
 Results = Sequence[Array] | None
 
 
-def _multiply(call: Call, x: Array, y: Array, **params: Any) -> Results:
+def _round(primitive: Any, call: Call, *operands: Array, **params: Any) -> Results:
     """Round a product before it is used.
 
     XLA fuses it with a sum or not as the shapes suit it, which would let a run's bits depend
     on the size of its batch. A select that changes nothing keeps the two apart.
     """
-    product = lax.mul_p.bind(x, y, **params)
+    product = primitive.bind(*operands, **params)
     if not jnp.issubdtype(product.dtype, jnp.floating):
         return [product]
     return [lax.select(product != product, lax.full_like(product, np.nan), product)]
+
+
+def _sum(call: Call, array: Array, *, axes: Sequence[int], **_: Any) -> Results:
+    """Add floats in a fixed order. XLA's order depends on the number of lanes."""
+    if not (axes and np.size(array) and jnp.issubdtype(array.dtype, jnp.floating)):
+        return _reduce(lax.add, call, array, axes=axes)
+    terms = lax.collapse(jnp.moveaxis(array, axes, range(len(axes))), 0, len(axes))
+    while len(terms) > SHORT:
+        terms = jnp.pad(terms, [(0, -len(terms) % SHORT)] + [(0, 0)] * (terms.ndim - 1))
+        terms = functools.reduce(lax.add, _entries(terms.reshape(SHORT, -1, *terms.shape[1:])))
+    return [functools.reduce(lax.add, _entries(terms))]
+
+
+def _dot(call: Call, x: Array, y: Array, *, dimension_numbers: Any, **params: Any) -> Results:
+    """Make a product with a vector an ordinary sum, which has a fixed order."""
+    (x_axes, y_axes), _ = dimension_numbers
+    dtypes = {x.dtype, y.dtype, np.dtype(params["preferred_element_type"] or x.dtype)}
+    if len(x_axes) != 1 or min(x.ndim, y.ndim) != 1 or dtypes != {np.dtype(np.float32)}:
+        return None
+    x, y = jnp.moveaxis(x, x_axes[0], -1), jnp.moveaxis(y, y_axes[0], -1)
+    return [call(lambda x, y: (x * y).sum(-1), *jnp.broadcast_arrays(x, y))]
 
 
 def _reduce(combine: Call, call: Call, array: Array, *, axes: Sequence[int], **_: Any) -> Results:
@@ -80,8 +101,12 @@ def _threefry(call: Call, *operands: Array) -> Results:
 
 
 REWRITES: dict[str, Callable[..., Results]] = {
-    "mul": _multiply,
-    "reduce_sum": functools.partial(_reduce, lax.add),
+    "mul": functools.partial(_round, lax.mul_p),
+    "div": functools.partial(_round, lax.div_p),  # By a constant, it becomes a product.
+    "square": functools.partial(_round, lax.square_p),
+    "integer_pow": functools.partial(_round, lax.integer_pow_p),
+    "dot_general": _dot,
+    "reduce_sum": _sum,
     "reduce_max": functools.partial(_reduce, lax.max),
     "reduce_min": functools.partial(_reduce, lax.min),
     "reduce_or": functools.partial(_reduce, lax.bitwise_or),

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxlib.xla_client import execution_stream_id
 
 from jaxtd import predication
 from jaxtd.engines.base import Engine, Program
@@ -184,13 +185,17 @@ class XlaBatch:
             self._state = jax.tree.map(np.array, state)
 
     def advance(self, shared: Any) -> bool:
-        deadline = time.perf_counter() + SLICE_SECONDS
         shared = jax.device_put(shared, self._device)
         if not self._going.any():
             self._waiting = np.arange(self._runs)
             self._seat(self._engine.width_for(self._runs))
-        while self._going.any() and time.perf_counter() < deadline:
-            self._slice(shared)
+        deadline = time.perf_counter() + SLICE_SECONDS
+        # A CPU runs the calls of one stream in turn, whichever threads make them.
+        with execution_stream_id(
+            threading.get_native_id() if self._device.platform == "cpu" else 0
+        ):
+            while self._going.any() and time.perf_counter() < deadline:
+                self._slice(shared)
         return bool(self._going.any())
 
     def state(self) -> Any:

@@ -1,0 +1,136 @@
+"""The problems that are timed, and one piece of work as jaxtd and as Numba do it."""
+
+import dataclasses
+import functools
+
+import gymnasium
+import numpy as np
+from examples.cliff import Cliff
+from examples.slippery_lake import SlipperyLake
+
+import jaxtd as td
+
+from . import numba_td
+
+AGENTS = {
+    "sarsa": td.Sarsa,
+    "q_learning": td.QLearning,
+    "expected_sarsa": td.ExpectedSarsa,
+    "double_q": td.DoubleQLearning,
+    "double_expected_sarsa": td.DoubleExpectedSarsa,
+    "td0": td.TD0,
+    "monte_carlo": td.MonteCarlo,
+}
+FIGURE_ALPHAS = tuple(np.linspace(0.1, 1, 19))
+
+
+def _gymnasium(name, **options):
+    """Numba reads Gymnasium's own table, so that it checks `from_gymnasium` too."""
+    env = gymnasium.make(name, **options)
+    starts = np.flatnonzero(env.unwrapped.initial_state_distrib)
+    return td.envs.from_gymnasium(env), numba_td.from_outcomes(env.unwrapped.P, starts)
+
+
+def _with_own_model(env):
+    model = env.model()
+    cumulative = model.probability.cumsum(-1)
+    cumulative /= np.maximum(cumulative[..., -1:], 1e-30)
+    return env, numba_td.Model(
+        np.ascontiguousarray(cumulative, np.float32),
+        np.ascontiguousarray(np.where(model.terminated, 0, model.next_state), np.int32),
+        np.ascontiguousarray(model.reward, np.float32),
+        np.ascontiguousarray(model.terminated),
+        np.flatnonzero(model.start).astype(np.int32),
+    )
+
+
+def _random_mdp(states):
+    random, shape = np.random.default_rng(0), (states, 4, 3)
+    model = td.Model(
+        probability=random.dirichlet(np.ones(3), shape[:2]),
+        next_state=random.integers(states, size=shape),
+        reward=random.normal(size=shape),
+        terminated=random.random(shape) < 0.01,
+        start=np.full(states, 1 / states),
+        legal=np.ones(shape[:2], bool),
+    )
+    return _with_own_model(td.envs.TabularMDP(model))
+
+
+PROBLEMS = {
+    "cliff": lambda: (td.envs.CliffWalking(), numba_td.cliff_walking()),
+    "user's cliff": lambda: (Cliff(), numba_td.cliff_walking()),
+    "user's lake": lambda: _with_own_model(SlipperyLake()),
+    "random walk": lambda: _with_own_model(td.envs.RandomWalk()),
+    "random walk of 19": lambda: _with_own_model(td.envs.RandomWalk(19)),
+    "maximization bias": lambda: (td.envs.MaximizationBias(), numba_td.maximization_bias()),
+    "FrozenLake 8×8": lambda: _gymnasium("FrozenLake-v1", map_name="8x8"),
+    "slippery cliff": lambda: _gymnasium("CliffWalking-v1", is_slippery=True),
+    "Taxi": lambda: _gymnasium(
+        next(name for name in gymnasium.registry if name.startswith("Taxi"))
+    ),
+    "777 states": lambda: _random_mdp(777),
+    "100,000 states": lambda: _random_mdp(100_000),
+}
+
+
+@functools.cache
+def problem(name):
+    """Return the problem as an environment, and as a model for Numba."""
+    return PROBLEMS[name]()
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """Each method returns what every run learned and its steps, shaped (alpha, run).
+
+    What a run learned is its mean return in control, and V of the start in prediction.
+    """
+
+    problem: str
+    algorithm: str
+    runs: int
+    episodes: int
+    alphas: tuple = (0.5,)
+    gamma: float = 1.0
+    power: float = 0.0
+    """If not 0, α decays as 1/visits^power."""
+    record: tuple | None = ()
+
+    def scaled(self, scale):
+        """Return a case with `scale` times the work, by changing the larger count."""
+        name = "runs" if self.runs >= self.episodes else "episodes"
+        return dataclasses.replace(self, **{name: max(round(getattr(self, name) * scale), 1)})
+
+    def with_jaxtd(self, engine):
+        alpha = td.vary(self.alphas, name="alpha")
+        if self.power:
+            alpha = td.schedules.Inverse(alpha, self.power)
+        agent = AGENTS[self.algorithm](alpha=alpha, gamma=self.gamma)
+        env, model = problem(self.problem)
+        predicts = self.algorithm in numba_td.PREDICTION
+        ds = td.sweep(
+            env, agent, episodes=self.episodes, runs=self.runs, engine=engine, device="cpu",
+            record=("v",) if predicts else self.record, progress=False,
+        )  # fmt: skip
+        learned = ds.v.isel(state=model.start_states[0]) if predicts else ds.mean_return
+        return learned.values, ds.steps.values
+
+    def with_numba(self):
+        env, model = problem(self.problem)
+        result = numba_td.sweep(
+            model, self.algorithm, self.alphas, episodes=self.episodes, runs=self.runs,
+            gamma=self.gamma, power=self.power, max_steps=env.time_limit() or 2**62,
+        )  # fmt: skip
+        predicts = self.algorithm in numba_td.PREDICTION
+        return result.start_value if predicts else result.mean_return, result.steps
+
+
+def interim(algorithm, runs):
+    """Return the first half of Figure 6.3 for one method."""
+    return Case("cliff", algorithm, runs, 100, FIGURE_ALPHAS)
+
+
+def asymptotic(algorithm):
+    """Return the second half of Figure 6.3 for one method."""
+    return Case("cliff", algorithm, 10, 100_000, FIGURE_ALPHAS)

@@ -1,0 +1,204 @@
+"""The tables of the benchmark. Each function takes the report and a scale for the work."""
+
+import dataclasses
+import functools
+import tempfile
+
+import jaxtd as td
+from jaxtd.engines.cores import usable_cores
+
+from . import naive, numba_td
+from .cases import FIGURE_ALPHAS, Case, asymptotic, interim
+from .measure import clock, in_new_process, time_case, time_work
+from .report import ratio
+
+METHODS = numba_td.CONTROL[:3]
+BOOK_RUNS, TIMED_RUNS = 50_000, 2_000
+
+SMALL_SWEEP = (
+    "import jaxtd as td; "
+    "td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=100, runs=10)"
+)
+
+
+def _interim(algorithm, scale, runs=TIMED_RUNS):
+    return interim(algorithm, max(round(runs * scale), 2))
+
+
+def baselines(report, scale):
+    """Both engines beside Numba, the obvious JAX and a Python loop."""
+    title = "Expected Sarsa on the interim half of Figure 6.3"
+    report.table(title, "Program", "Runs per α", "Compile s", "Rate", "vs Numba", "Agrees")
+    numba = time_case(_interim("expected_sarsa", scale), "numba")
+
+    def row(name, timing):
+        cells = timing.learned.shape[1], float(timing.compile_seconds), timing.rate
+        verdict = "" if timing is numba else report.verdict(numba, timing)
+        report.row(name, *cells, ratio(timing, numba), verdict)
+
+    row("jaxtd, kernel", time_case(_interim("expected_sarsa", scale), "kernel"))
+    row("Hand-tuned Numba", numba)
+    row("jaxtd, XLA", time_case(_interim("expected_sarsa", scale, 1_000), "xla"))
+    runs = max(round(8 * scale), 1)
+    work = functools.partial(naive.obvious_jax, FIGURE_ALPHAS, 100, 2 * runs)
+    row("The obvious JAX", time_work(work, work))
+    work = functools.partial(naive.python_loop, FIGURE_ALPHAS, 100, runs)
+    row("Python and NumPy", time_work(work, lambda: None))
+
+
+def figure(report, scale):
+    """Figure 6.3 by method and half, and the whole command."""
+    columns = "Numba", "Kernel", "Kernel vs Numba", "XLA", "XLA vs Numba", "Agrees"
+    report.table("Figure 6.3", "Half", "Method", *columns)
+    numba_seconds = 0.0
+    for method in METHODS:
+        case = _interim(method, scale)
+        numba, kernel = time_case(case, "numba"), time_case(case, "kernel")
+        xla = time_case(_interim(method, scale, 1_000), "xla")
+        cells = numba.rate, kernel.rate, ratio(kernel, numba), xla.rate, ratio(xla, numba)
+        report.row("interim", method, *cells, report.verdict(numba, kernel, xla))
+        numba_seconds += numba.seconds * BOOK_RUNS / case.runs
+    for method in METHODS:
+        case = asymptotic(method).scaled(scale)
+        numba, kernel = time_case(case, "numba"), time_case(case, "kernel")
+        cells = numba.rate, kernel.rate, ratio(kernel, numba), "", ""
+        report.row("asymptotic", method, *cells, report.verdict(numba, kernel))
+        numba_seconds += numba.seconds / scale
+
+    columns = "Seconds", "Peak MB", "Numba's seconds, from its rates above", "vs Numba"
+    report.table("The whole command, from a cold start", "Command", *columns)
+    words = ["jaxtd", "figure", "6.3", *["--quick"] * (scale < 1)]
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, peak, _ = in_new_process("-m", *words, "--out", folder)
+    against = ("", "") if scale < 1 else (numba_seconds, f"{numba_seconds / seconds:.2f}×")
+    report.row(f"`{' '.join(words)}`", seconds, peak, *against)
+
+
+def _matrix(report, scale, title, cases):
+    report.table(
+        title, "Problem", "Agent", "Runs", "Episodes", "Numba", "Kernel", "Kernel vs Numba", "XLA",
+        "XLA vs Numba", "Compile s: Numba / kernel / XLA", "Agrees",
+    )  # fmt: skip
+    for case in (case.scaled(scale) for case in cases):
+        timings = numba, kernel, xla = [time_case(case, way) for way in ("numba", "kernel", "xla")]
+        report.row(
+            case.problem, case.algorithm + f", α/n^{case.power}" * bool(case.power), case.runs,
+            case.episodes, numba.rate, kernel.rate, ratio(kernel, numba), xla.rate,
+            ratio(xla, numba), " / ".join(f"{each.compile_seconds:.1f}" for each in timings),
+            report.verdict(*timings),
+        )  # fmt: skip
+
+
+def agents(report, scale):
+    """Every agent, and a schedule."""
+    cases = [Case("cliff", name, 2_000, 500) for name in numba_td.CONTROL]
+    cases += [Case("random walk", name, 50_000, 100, (0.1,)) for name in numba_td.PREDICTION]
+    cases += [Case("cliff", "q_learning", 2_000, 300, (1.0,), power=0.6)]
+    _matrix(report, scale, "Agents", cases)
+
+
+def problems(report, scale):
+    """Every problem, with users' own and large tables."""
+    cases = [
+        Case("maximization bias", "q_learning", 50_000, 300, (0.1,)),
+        Case("maximization bias", "double_q", 50_000, 300, (0.1,)),
+        Case("random walk of 19", "td0", 333, 1_000, (0.1,)),
+        Case("FrozenLake 8×8", "q_learning", 1_000, 700, gamma=0.99),
+        Case("Taxi", "q_learning", 500, 1_000),
+        Case("user's cliff", "q_learning", 2_000, 500),
+        Case("user's lake", "q_learning", 2_000, 1_000, gamma=0.99),
+        Case("777 states", "q_learning", 77, 3_000, gamma=0.9),
+        Case("100,000 states", "q_learning", 64, 2_000, gamma=0.9),
+    ]
+    _matrix(report, scale, "Problems", cases)
+
+
+def sizes(report, scale):
+    """From one run to 50,000, short and long."""
+    shapes = [(1, 100), (1, 100_000), (10, 100), (10, 50_000), (64, 20_000), (200, 100)]
+    shapes += [(200, 10_000), (50_000, 5), (50_000, 30)]
+    cases = [Case("cliff", "q_learning", *shape) for shape in shapes]
+    _matrix(report, scale, "Numbers of runs", cases)
+
+
+def recording(report, scale):
+    """The cost of the default recording."""
+    report.table("Default recording", "Engine", "Runs", "Episodes", "Without", "With", "Extra time")
+    cases = (
+        _interim("expected_sarsa", scale, 1_000),
+        Case("cliff", "q_learning", 200, 10_000).scaled(scale),
+    )
+    for way in ("kernel", "xla"):
+        for case in cases:
+            bare, full = (time_case(dataclasses.replace(case, record=x), way) for x in ((), None))
+            runs, extra = case.runs * len(case.alphas), f"{full.seconds / bare.seconds - 1:.0%}"
+            report.row(way, runs, case.episodes, bare.rate, full.rate, extra)
+
+
+def _kernel_rate_in_new_process(case, **options):
+    code = (
+        "from scripts.benchmarks import cases, measure; "
+        f"print(measure.time_case(cases.interim({case.algorithm!r}, {case.runs}), 'kernel').rate)"
+    )
+    return float(in_new_process("-c", code, **options).output)
+
+
+def cores(report, scale):
+    """One core against two, and against all. It needs Linux's CPU affinity."""
+    report.table("Cores: the kernel on the interim half", "Cores", "Rate", "vs one core")
+    case = _interim("expected_sarsa", scale)
+    counts = sorted({1, min(2, usable_cores()), usable_cores()})
+    rates = [_kernel_rate_in_new_process(case, cores=count) for count in counts]
+    for count, rate in zip(counts, rates, strict=True):
+        report.row(count, rate, f"{rate / rates[0]:.2f}×")
+
+
+def avx2(report, scale):
+    """The kernel limited to AVX2. It needs an x86 CPU."""
+    report.table("The interim half with `JAXTD_CPU=haswell`", "Method", "Kernel", "vs Numba")
+    for case in (_interim(method, scale) for method in METHODS):
+        rate = _kernel_rate_in_new_process(case, JAXTD_CPU="haswell")
+        report.row(case.algorithm, rate, f"{rate / time_case(case, 'numba').rate:.2f}×")
+
+
+def latency(report, scale):
+    """Start-up, and small sweeps."""
+    report.table("Latency, best of 3", "Work", "Milliseconds")
+
+    def best_process(*arguments):
+        return 1e3 * min(in_new_process(*arguments).seconds for _ in range(3))
+
+    def small_sweep():
+        td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=100, runs=10)
+
+    report.row("`jaxtd --help`", best_process("-m", "jaxtd", "--help"))
+    report.row("A new process and a sweep of 10 runs", best_process("-c", SMALL_SWEEP))
+    report.row("That sweep, repeated", 1e3 * min([clock(small_sweep)[0] for _ in range(4)][1:]))
+    with tempfile.TemporaryDirectory() as folder:
+        words = "sweep cliff --agent sarsa --alpha 0.5 --episodes 100 --runs 10"
+        command = "-m", "jaxtd", *words.split(), "--out", folder
+        report.row("`jaxtd sweep` of 10 runs, with its files", best_process(*command))
+
+
+def memory(report, scale):
+    """Time and peak memory at Figure 6.3's run count and at ten times that."""
+    title = "Expected Sarsa at one α for 100 episodes, in a new process"
+    report.table(title, "Recording", "Runs", "Seconds", "Peak MB", "Result MB")
+    ways = {"none": "record=()", "reduced curves": "record=('episode_return',), reduce=True"}
+    for name, options in ways.items():
+        for runs in (max(round(BOOK_RUNS * scale), 2) * times for times in (1, 10)):
+            code = (
+                "import jaxtd as td; "
+                "print(td.sweep(td.envs.CliffWalking(), td.ExpectedSarsa(alpha=0.5), "
+                f"episodes=100, runs={runs}, progress=False, {options}).nbytes)"
+            )
+            seconds, peak, output = in_new_process("-c", code)
+            report.row(name, runs, seconds, peak, int(output) / 1e6)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        baselines, figure, agents, problems, sizes, recording, cores, avx2, latency, memory
+    )
+}  # fmt: skip

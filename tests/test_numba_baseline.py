@@ -1,0 +1,25 @@
+"""jaxtd and the Numba baseline share no learning code, and must learn the same."""
+
+import dataclasses
+
+import pytest
+
+from scripts.benchmarks.cases import Case
+from scripts.benchmarks.measure import agree
+
+CASES = [
+    Case("FrozenLake 8×8", "q_learning", 600, 400, gamma=0.99),
+    Case("slippery cliff", "sarsa", 400, 60, (0.2,)),
+    Case("Taxi", "expected_sarsa", 200, 300),
+    Case("maximization bias", "double_expected_sarsa", 3_000, 100, power=0.3),
+    Case("random walk", "monte_carlo", 2_000, 10, (0.02,)),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.problem)
+def test_results_agree(case):
+    ours, _ = case.with_jaxtd("auto")
+    assert agree(ours, case.with_numba()[0])
+    # The comparison is sharp enough to notice another step size.
+    slower = dataclasses.replace(case, alphas=(case.alphas[0] / 50,))
+    assert agree(ours, slower.with_numba()[0]) is False
