@@ -1,6 +1,11 @@
+from . import batch as batch
 from . import envs as envs
+from . import exact as exact
+from . import plot as plot
 from . import policies as policies
 from . import schedules as schedules
+from . import stats as stats
+from .agents import TD0 as TD0
 from .agents import DoubleExpectedSarsa as DoubleExpectedSarsa
 from .agents import DoubleQLearning as DoubleQLearning
 from .agents import ExpectedSarsa as ExpectedSarsa
@@ -8,7 +13,6 @@ from .agents import Lookahead as Lookahead
 from .agents import MonteCarlo as MonteCarlo
 from .agents import QLearning as QLearning
 from .agents import Sarsa as Sarsa
-from .agents import TD0 as TD0
 from .agents import TDControl as TDControl
 from .core import Agent as Agent
 from .core import Env as Env
@@ -17,12 +21,8 @@ from .core import Step as Step
 from .core import Transition as Transition
 from .core import Update as Update
 from .fields import vary as vary
-from .loop import Episode as Episode
 from .model import Model as Model
-from . import plot as plot
-from . import batch as batch
-from . import exact as exact
-from . import stats as stats
+from .run import Episode as Episode
 from .storage import load as load
 from .storage import save as save
 from .sweeps.api import sweep as sweep

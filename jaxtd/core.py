@@ -1,7 +1,8 @@
 """What an environment and an agent are, and what passes between them."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -26,8 +27,12 @@ class Env(Component):
     The state is an integer, or any small pytree together with an `index` method.
     """
 
-    num_states: eqx.AbstractVar[int]
-    num_actions: eqx.AbstractVar[int]
+    if TYPE_CHECKING:  # Type checkers would take these for arguments of the constructor.
+        num_states: int = dataclasses.field(init=False)
+        num_actions: int = dataclasses.field(init=False)
+    else:
+        num_states: eqx.AbstractVar[int]
+        num_actions: eqx.AbstractVar[int]
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Any:

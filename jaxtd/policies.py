@@ -3,6 +3,7 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +23,10 @@ class Options(NamedTuple):
 
     def max(self) -> Array:
         """Return the highest value of a legal action."""
-        return jnp.where(self.legal, self.q, -jnp.inf).max()
+        values = jnp.where(self.legal, self.q, -jnp.inf)
+        # One instruction each, where `max` spends three on NaN, which stops a run anyway.
+        lowest = np.array(-np.inf, values.dtype)
+        return jax.lax.reduce(values, lowest, _larger, [0])
 
     def best(self) -> Array:
         """Return a mask of the legal actions that share the highest value."""
@@ -131,9 +135,13 @@ class Fixed(Policy):
     """
 
     table: Any
+    highest_action: int = eqx.field(static=True, repr=False)
+    """Of a list of actions. It is static, so it can be checked while the table is traced."""
 
     def __init__(self, table: Any) -> None:
         self.table = table if isinstance(table, jax.core.Tracer) else _checked_table(table)
+        known = isinstance(self.table, np.ndarray) and self._lists_actions()
+        self.highest_action = int(self.table.max(initial=0)) if known else 0
 
     def _lists_actions(self) -> bool:
         return self.table.dtype.kind == "i"
@@ -154,12 +162,11 @@ class Fixed(Policy):
         )
         if self.table.shape not in fits:
             raise ValueError(f"policy has shape {self.table.shape}; this problem needs {fits[0]}")
-        if self._lists_actions() and isinstance(self.table, np.ndarray):
-            for state in np.flatnonzero(self.table >= num_actions)[:1]:
-                raise ValueError(
-                    f"policy takes action {self.table[state]} in state {state}; "
-                    f"this problem's actions are 0 to {num_actions - 1}"
-                )
+        if self.highest_action >= num_actions:
+            raise ValueError(
+                f"policy takes action {self.highest_action}; "
+                f"this problem's actions are 0 to {num_actions - 1}"
+            )
 
 
 def _checked_table(given: Any) -> np.ndarray:
@@ -195,6 +202,14 @@ def _pick(weights: Array, uniform: Array) -> Array:
 
 
 def _pick_among(mask: Array, uniform: Array) -> Array:
-    seen = jnp.cumsum(mask, dtype=jnp.int32)
-    rank = jnp.minimum((uniform * seen[-1].astype(jnp.float32)).astype(jnp.int32), seen[-1] - 1)
-    return len(mask) - 1 - (seen[:-1] > rank).sum(dtype=jnp.int32)
+    seen = jnp.cumsum(mask.astype(jnp.float32))
+    point = _smaller(uniform, np.float32(1 - 2**-24)) * seen[-1]
+    return (seen[:-1] <= point).sum(dtype=jnp.int32)
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return jax.lax.select(a > b, a, b)
+
+
+def _smaller(a: Array, b: Any) -> Array:
+    return jnp.where(a < b, a, b)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core import Agent
-from jaxtd.loop import Episode
+from jaxtd.run import Episode
 
 TOTALS = {
     "mean_return": "float64",

@@ -11,9 +11,9 @@ from jax import Array
 
 from jaxtd.core import Agent, Env
 from jaxtd.fields import Vary
-from jaxtd.loop import Fault, Limits
 from jaxtd.predication import call, while_loop
 from jaxtd.recording import parse_record
+from jaxtd.run import Fault, Limits
 from jaxtd.sweeps.budget import CAUSES, OUT_OF_STEPS, parse_budget
 from jaxtd.sweeps.layout import Blueprint, require_components, split
 

@@ -11,7 +11,9 @@ from jaxtd.agents import Prediction
 from jaxtd.core import Env, Transition, Update
 from jaxtd.exact.dynamics import require_one_setting
 from jaxtd.fields import require_count
-from jaxtd.loop import MAX_STEPS, Fault, Limits, Run, Task, run_key
+from jaxtd.loop import Task
+from jaxtd.run import MAX_STEPS, Fault, Limits, Run
+from jaxtd.streams import run_key
 
 MOST_STEPS = 10**7
 STEPS_PER_CALL = 256

@@ -89,12 +89,20 @@ class Register:
         type_ = self.type(dtype)
         return self.code.value(f"select {self.of('i1')} {flags}, {type_} {a}, {type_} {b}")
 
+    def choose(self, dtype: np.dtype, mask: str, a: str, b: str) -> str:
+        """Select by a boolean. Against zero, a wide mask needs only an `and`."""
+        if not (self.wide_masks and dtype.itemsize == 4 and b == self.constant(dtype.type(0))):
+            return self.select(dtype, self.to_flags(mask), a, b)
+        type_, words = self.type(dtype), self.of("i32")
+        kept = self.code.value(f"and {words} {mask}, {self.code.value(f'bitcast {type_} {a} to {words}')}")
+        return self.code.value(f"bitcast {words} {kept} to {type_}")
+
     def compute(self, node: Node, *args: str) -> str:
         """Emit an arithmetic node. No input can make it trap or give LLVM's poison."""
         op, source, value = node.op, node.args[0].dtype, self.code.value
         type_, kind = self.type(source), "fiub".index(source.kind) % 3 or int(source == BOOL)
         if op == "select":
-            return self.select(node.dtype, self.to_flags(args[0]), *args[1:])
+            return self.choose(node.dtype, *args)
         if op in ("div", "rem") and source.kind != "f":
             return self._divide(node, BINARY[op][kind], *args)
         if op in ("shl", "shr") and not node.args[1].constant:
@@ -137,8 +145,7 @@ class Register:
 
     def _cast(self, x: str, source: np.dtype, target: np.dtype) -> str:
         if source == BOOL:
-            one, zero = self.constant(target.type(1)), self.constant(target.type(0))
-            return self.select(target, self.to_flags(x), one, zero)
+            return self.choose(target, x, self.constant(target.type(1)), self.constant(target.type(0)))
         grows = target.itemsize > source.itemsize
         if source.kind == "f":
             name = {"f": "fpext" if grows else "fptrunc", "i": "fptosi", "u": "fptoui"}[target.kind]

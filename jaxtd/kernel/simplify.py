@@ -103,6 +103,8 @@ def _select(condition: Node, a: Node, b: Node) -> Node | None:
         return a
     if condition.op == "xor" and condition.args[1].is_(True):
         return condition.args[0].choose(b, a)
+    if condition.op == "lt" and {a, b} == set(condition.args):
+        return a.min(b) if a is condition.args[0] else a.max(b)
     if a.op == "select" and a.args[0] is condition:
         return condition.choose(a.args[1], b)
     if b.op == "select" and b.args[0] is condition:
@@ -131,6 +133,8 @@ def _conversion(op: str, dtype: np.dtype, x: Node) -> Node | None:
 
 
 def _float_rule(op: str, a: Node, b: Node) -> Node | None:
+    if op == "lt" and (a.is_(np.inf) or b.is_(-np.inf)):
+        return a.graph.false
     if op == "div" and b.constant and abs(np.frexp(b.detail)[0]) == 0.5 and abs(b.detail) >= 1:
         return a * (1 / b.detail)
     return None

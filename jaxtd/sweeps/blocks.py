@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtd.engines.base import Engine
-from jaxtd.loop import MAX_STEPS, Fault, Run, Sum
+from jaxtd.run import MAX_STEPS, Fault, Run, Sum
 from jaxtd.sweeps.budget import CAUSES, OUT_OF_STEPS, page_limits
 from jaxtd.sweeps.grid import axes_in
 from jaxtd.sweeps.jobs import Job, Request

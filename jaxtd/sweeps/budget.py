@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtd.core import Env
 from jaxtd.fields import require_count
-from jaxtd.loop import EPISODE_GUARD, MAX_STEPS, Fault, Limits
+from jaxtd.run import EPISODE_GUARD, MAX_STEPS, Fault, Limits
 
 CAUSES = {
     Fault.ENDLESS_EPISODE: (

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from jaxtd.engines.base import Program
-from jaxtd.loop import Limits, Run, Task, run_key
+from jaxtd.loop import Task
+from jaxtd.run import Limits, Run
+from jaxtd.streams import run_key
 from jaxtd.sweeps.layout import Blueprint
 
 MAX_SLOTS = 1000
@@ -71,22 +73,22 @@ def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs) -> Traced:
 
 @functools.lru_cache(maxsize=128)
 def _trace(blueprint: Blueprint, shared: Shared, inputs: Inputs, settings: Any) -> Traced:
-    def rehearse(shared: Shared, inputs: Inputs) -> Any:
-        run = one_slot.start(shared, inputs)
-        return run, one_slot.finish(shared, inputs, run)
-
-    # `Task.start` traces a step too, so every mistake in the user's code shows here.
-    one_slot = _program(blueprint, shared, inputs, 1)
-    run, table = jax.eval_shape(rehearse, shared, inputs)
-    slots = min(max(PAGE_BYTES // max(size_in_bytes(run.records), 1), 1), MAX_SLOTS)
-
-    def records(*leading: int) -> Any:
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((*leading, *x.shape[1:]), x.dtype), run.records
-        )
-
+    slots = MAX_SLOTS
     program = _program(blueprint, shared, inputs, slots)
-    return Traced(program, run._replace(records=records(slots)), slots, records(), table)
+    run = _shapes(program.start, shared, inputs)
+    if size_in_bytes(run.records) > PAGE_BYTES:
+        slots = max(PAGE_BYTES * slots // size_in_bytes(run.records), 1)
+        program = _program(blueprint, shared, inputs, slots)
+        run = _shapes(program.start, shared, inputs)
+    # Every mistake in the user's code shows here, and the engines reuse these traces.
+    _shapes(program.step, shared, inputs, run)
+    entry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), run.records)
+    return Traced(program, run, slots, entry, _shapes(program.finish, shared, inputs, run))
+
+
+def _shapes(function: Any, *args: Any) -> Any:
+    results = jax.eval_shape(function, *args)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
 
 
 def _program(blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int) -> Program:
@@ -106,6 +108,7 @@ def _program(blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int) -
     def finish(shared: Shared, inputs: Inputs, run: Run) -> Any:
         return blueprint.recording.table(task(shared, inputs).agent, run.memory)
 
+    start, step = jax.jit(start, inline=True), jax.jit(step, inline=True)
     return Program(start, running, step, finish, shared, inputs)
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtd.core import Agent, Env
 from jaxtd.engines import choose
 from jaxtd.fields import Vary
-from jaxtd.loop import Moment
 from jaxtd.memory import require_memory
 from jaxtd.recording import TABLES, Recording
+from jaxtd.run import Moment
 from jaxtd.sweeps.blocks import totals
 from jaxtd.sweeps.budget import page_limits, parse_budget
 from jaxtd.sweeps.grid import Grid, make_grid

@@ -1,0 +1,39 @@
+"""Hold what users' methods return to the types that the loop carries."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def as_scalar(value: Any, kind: str, what: str) -> Array:
+    """Return one int32 ("i"), float32 ("f") or boolean ("b"), or raise naming `what`."""
+    dtype, accepted, noun = {
+        "i": (jnp.int32, "biu", "integer"),
+        "f": (jnp.float32, "biuf", "number"),
+        "b": (jnp.bool_, "biu", "boolean"),
+    }[kind]
+    if not jnp.isscalar(value) or jnp.result_type(value).kind not in accepted:
+        raise TypeError(f"{what} must be one {noun}, not {value!r}")
+    return jnp.asarray(value).astype(dtype)
+
+
+def as_like(old: Any, new: Any, what: str) -> Any:
+    """Give `new` the dtypes of `old`, where that cannot change what it means."""
+    if jax.tree.structure(new) != jax.tree.structure(old):
+        raise TypeError(
+            f"{what} changed structure from {jax.tree.structure(old)} to {jax.tree.structure(new)}"
+        )
+
+    def convert(was: Array, now: Any) -> Array:
+        now = jnp.asarray(now)
+        narrowed = was.dtype.itemsize < min(now.dtype.itemsize, 4)
+        if now.shape != was.shape or narrowed or (now.dtype.kind == "f") > (was.dtype.kind == "f"):
+            raise TypeError(
+                f"{what} changed from {was.dtype}{list(was.shape)} to {now.dtype}{list(now.shape)}."
+                " Keep one dtype and shape, with .astype(...) if need be"
+            )
+        return now.astype(was.dtype)
+
+    return jax.tree.map(convert, old, new)
