@@ -25,7 +25,7 @@ from jaxtd.engines.cores import usable_cores
 SLICE_SECONDS = 0.1
 
 # Costs in lane-steps. Idle lanes are put up with until they have wasted as much as the cure.
-REFILL_COST = 10_000
+REFILL_COST = 12_000
 COMPILE_COST = 2**25
 BYTES_PER_LANE_STEP = 100
 
@@ -88,13 +88,9 @@ class XlaEngine(Engine):
         self.widths = [narrowest, *(n for n in wider if n * self.run_bytes <= self.batch_bytes)]
         self.lanes, self.batch_runs = self.widths[-1], self.tuning.batch_runs
 
-        self.start = jax.jit(jax.vmap(functools.partial(predication.call, start), (None, 0)))
-        self.finish = jax.jit(jax.vmap(functools.partial(predication.call, finish), (None, 0, 0)))
-        self.advance = jax.jit(
-            functools.partial(_advance, running, step, self.tuning),
-            donate_argnums=2,
-            compiler_options=self.tuning.compiler_options,
-        )
+        self.code = {
+            each: _jit(start, running, step, finish, self.tuning, each) for each in devices
+        }
 
     @property
     def workers(self) -> int:  # type: ignore[override]
@@ -121,6 +117,28 @@ class XlaEngine(Engine):
             if self._wasted[best] > COMPILE_COST:
                 return best
             return min(compiled for compiled in self._compiled if compiled >= best)
+
+
+class _Code(NamedTuple):
+    start: Callable[..., Any]
+    advance: Callable[..., Any]
+    finish: Callable[..., Any]
+
+
+def _jit(start: Any, running: Any, step: Any, finish: Any, tuning: Tuning, device: Any) -> _Code:
+    """With the device fixed, one compilation serves NumPy arguments and JAX ones alike."""
+    place = jax.sharding.SingleDeviceSharding(device)
+    jit = functools.partial(jax.jit, in_shardings=place, out_shardings=place)
+    advance = functools.partial(_advance, running, step, tuning)
+    return _Code(
+        jit(jax.vmap(functools.partial(predication.call, start), (None, 0))),
+        jit(advance, donate_argnums=2, compiler_options=tuning.compiler_options),
+        jit(jax.vmap(functools.partial(predication.call, finish), (None, 0, 0))),
+    )
+
+
+def _rows(runs: np.ndarray, *trees: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.take(runs, axis=0), trees)
 
 
 def _memory_of(device: Any) -> int:
@@ -163,7 +181,7 @@ class XlaBatch:
     """See `base.Batch`."""
 
     def __init__(self, engine: XlaEngine, device: Any, inputs: Any) -> None:
-        self._engine, self._device = engine, device
+        self._engine, self._device, self._code = engine, device, engine.code[device]
         self._inputs = jax.tree.map(np.asarray, inputs)
         self._runs = len(jax.tree.leaves(inputs)[0])
         self._state: Any = None
@@ -180,7 +198,7 @@ class XlaBatch:
     def load(self, shared: Any, state: Any | None) -> None:
         """Start the runs, or copy a saved state."""
         if state is None:
-            self._state = self._map(self._engine.start, shared, self._inputs)
+            self._state = self._map(self._code.start, shared, self._inputs)
         else:
             self._state = jax.tree.map(np.array, state)
 
@@ -203,7 +221,7 @@ class XlaBatch:
         return self._state
 
     def finish(self, shared: Any) -> Any:
-        return self._map(self._engine.finish, shared, self._inputs, self.state())
+        return self._map(self._code.finish, shared, self._inputs, self.state())
 
     def _slice(self, shared: Any) -> None:
         engine, width = self._engine, len(self._going)
@@ -211,7 +229,7 @@ class XlaBatch:
         if not len(self._waiting):
             patience *= 16
         began = time.perf_counter()
-        self._lane_state, *report = engine.advance(
+        self._lane_state, *report = self._code.advance(
             shared, self._lane_inputs, self._lane_state, self._going,
             np.int32(self._rounds), np.int32(min(patience, 2**30)),
         )  # fmt: skip
@@ -236,9 +254,7 @@ class XlaBatch:
         self._seated, self._going = np.resize(runs, width), np.arange(width) < len(runs)
         self._lane_inputs = self._lane_state = None
         if len(runs):
-            self._lane_inputs, self._lane_state = self._rows(
-                self._seated, self._inputs, self._state
-            )
+            self._lane_inputs, self._lane_state = _rows(self._seated, self._inputs, self._state)
 
     def _store(self) -> None:
         """Bring the batch's state up to date with the lanes."""
@@ -248,13 +264,10 @@ class XlaBatch:
             for kept, lanes in zip(*leaves, strict=True):
                 kept[runs] = np.asarray(lanes)[: len(runs)]
 
-    def _rows(self, runs: np.ndarray, *trees: Any) -> Any:
-        return jax.device_put(jax.tree.map(lambda leaf: leaf[runs], trees), self._device)
-
     def _map(self, function: Callable[..., Any], shared: Any, *trees: Any) -> Any:
         """Apply a function of the lanes to every run."""
         width = self._engine.width_for(self._runs)
         shared = jax.device_put(shared, self._device)
         padded = np.resize(np.arange(self._runs), (-(-self._runs // width), width))
-        parts = [function(shared, *self._rows(runs, *trees)) for runs in padded]
+        parts = [function(shared, *_rows(runs, *trees)) for runs in padded]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: self._runs], *parts)
