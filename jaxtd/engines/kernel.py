@@ -35,7 +35,7 @@ class KernelEngine(Engine):
             trace_loop(program.running, program.step, shared, inputs, self.state), cpu
         )
         self.lanes = self.loop.widths[-1]
-        self.ticks_per_slice = 256
+        self.ticks_per_slice = 16
 
         # Outputs that are simply parts of the state need no code and no copy.
         finish = jax.jit(program.finish).trace(shared, inputs, self.state)

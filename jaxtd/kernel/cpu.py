@@ -100,11 +100,8 @@ class _Driver:
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
-                values = Emitter(lanes, self._address, row, alive, self._input).run(
-                    self.traced.roots()
-                )
-                for node, value in zip(self.traced.changes, values, strict=False):
-                    lanes.put(self.held[node], node.dtype, value)
+                emitter = Emitter(lanes, self._address, row, alive, self._input)
+                emitter.update(self.traced.changes, self.traced.effects, self._put)
 
             with lanes.each_lane(stopped) as lane:
                 self._put_back(lane, going)
@@ -147,7 +144,12 @@ class _Driver:
         return type_, self.code.element(type_, self.held[node], lane), at_home
 
     def _input(self, node: Node) -> tuple[str, ...]:
-        return self.lanes.get(self.held[node], node.dtype)
+        # The state far outgrows the vector registers. Volatile leaves it on the stack, where
+        # LLVM would otherwise copy it to and fro on every step.
+        return self.lanes.get(self.held[node], node.dtype, volatile=self.lanes.width > 1)
+
+    def _put(self, node: Node, value: tuple[str, ...]) -> None:
+        self.lanes.put(self.held[node], node.dtype, value)
 
     def _address(self, buffer: Buffer, position: str, offset: int) -> str:
         type_, wide = scalar_type(buffer.dtype), self.code.value(f"zext i32 {position} to i64")

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtd.kernel.graph import INDEX, MEMORY, Buffer, Loop, Node, buffer_of
 from jaxtd.kernel.instructions import Register
-from jaxtd.kernel.lanes import CHUNK, Address, Lanes, Value
+from jaxtd.kernel.lanes import CHUNK, Address, Lanes, PerLane, Value
 from jaxtd.kernel.llvm import scalar_type
 from jaxtd.kernel.schedule import Branch, Guard, Schedule
 
@@ -43,6 +43,22 @@ class Emitter:
         self._schedule = Schedule(roots, [x for x in self._known if isinstance(x, Node)])
         self._emit(self._schedule.steps)
         return [self._value(root) for root in roots]
+
+    def update(
+        self,
+        changes: Mapping[Node, Node],
+        effects: Sequence[Node],
+        put: Callable[[Node, Value], None],
+    ) -> None:
+        """Emit a step. Each input's next value is `put` once it is known, to free its register."""
+        self._schedule, waiting = Schedule([*changes.values(), *effects]), dict(changes)
+        for step in [*self._schedule.steps, None]:
+            self._emit([] if step is None else [step])
+            for old in [old for old, new in waiting.items() if step is None or new is step]:
+                readers = self._schedule.users[old]
+                if old in set(waiting.values()) or any(x not in self._known for x in readers):
+                    self._value(old)  # Read it before it is overwritten.
+                put(old, self._value(waiting.pop(old)))
 
     def _value(self, node: Node) -> Value:
         if node.constant:
@@ -120,13 +136,14 @@ class Emitter:
 
         return self.lanes.each(position, self._row, self._value(index))
 
-    def _pointers(self, buffer: Buffer, base: Node, offset: int) -> list[str]:
+    def _pointers(self, buffer: Buffer, base: Node, offset: int) -> PerLane:
         """Return each lane's pointer to element base + offset."""
         key = "positions", buffer.per_run and buffer.size, base
         if key not in self._known:
             positions = self._positions(buffer, base)
             self._known[key] = self.lanes.spill(INDEX, positions)
-        return [self._address(buffer, x, offset) for x in self._known[key]()]
+        position = self._known[key]
+        return lambda lane: self._address(buffer, position(lane), offset)
 
     def _load(self, node: Node) -> Value:
         version, base = node.args
@@ -162,16 +179,19 @@ class Emitter:
         base, offset = index.split_offset()
         values = self._value(value)
         if mask.is_(True):
-            scalars = self.lanes.spill(value.dtype, values)()
-            for scalar, pointer in zip(scalars, self._pointers(buffer, base, offset), strict=True):
-                self.code.store(type_, scalar, pointer)
+            scalar, pointer = (
+                self.lanes.spill(value.dtype, values),
+                self._pointers(buffer, base, offset),
+            )
+            for lane in range(self.lanes.width):
+                self.code.store(type_, scalar(lane), pointer(lane))
             return ()
         positions = self.lanes.slot(INDEX, self._positions(buffer, index))
         stored = self.lanes.slot(value.dtype, values)
         with self.lanes.each_lane(self._meeting([(mask, True)])) as lane:
             position = self.code.load("i32", self.code.element("i32", positions, lane))
-            scalar = self.code.load(type_, self.code.element(type_, stored, lane))
-            self.code.store(type_, scalar, self._address(buffer, position, 0))
+            one = self.code.load(type_, self.code.element(type_, stored, lane))
+            self.code.store(type_, one, self._address(buffer, position, 0))
         return ()
 
     def _loop(self, node: Node) -> list[str]:

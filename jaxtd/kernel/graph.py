@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 
 from jaxtd.kernel import simplify
+from jaxtd.kernel.errors import Unsupported
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int32)
 MEMORY = np.dtype("V1")
 """The type of a buffer's version."""
+MOST_NODES = 200_000
+"""LLVM would take minutes over more."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -147,6 +150,8 @@ class Graph:
             args = args[::-1]
         key = op, dtype, args, detail
         if key not in self.nodes:
+            if len(self.nodes) > MOST_NODES:
+                raise Unsupported(f"a step of more than {MOST_NODES:,} scalar operations")
             node = simplify.simpler(self, op, dtype, args)
             if node is None:
                 node = Node(self, op, dtype, args, detail)

@@ -94,7 +94,9 @@ class Register:
         if not (self.wide_masks and dtype.itemsize == 4 and b == self.constant(dtype.type(0))):
             return self.select(dtype, self.to_flags(mask), a, b)
         type_, words = self.type(dtype), self.of("i32")
-        kept = self.code.value(f"and {words} {mask}, {self.code.value(f'bitcast {type_} {a} to {words}')}")
+        kept = self.code.value(
+            f"and {words} {mask}, {self.code.value(f'bitcast {type_} {a} to {words}')}"
+        )
         return self.code.value(f"bitcast {words} {kept} to {type_}")
 
     def compute(self, node: Node, *args: str) -> str:
@@ -145,7 +147,9 @@ class Register:
 
     def _cast(self, x: str, source: np.dtype, target: np.dtype) -> str:
         if source == BOOL:
-            return self.choose(target, x, self.constant(target.type(1)), self.constant(target.type(0)))
+            return self.choose(
+                target, x, self.constant(target.type(1)), self.constant(target.type(0))
+            )
         grows = target.itemsize > source.itemsize
         if source.kind == "f":
             name = {"f": "fpext" if grows else "fptrunc", "i": "fptosi", "u": "fptoui"}[target.kind]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ Value = tuple[str, ...]
 """One LLVM value per register."""
 Address = Callable[[Buffer, str, int], str]
 """Gives the pointer to a buffer's element, from an i32 position and a constant offset."""
+
+PerLane = Callable[[int], str]
+"""Emits a lane's scalar when asked, so that only one at a time occupies a register."""
 
 CHUNK = 4
 """The 32-bit lanes in 128 bits. Shuffles are cheapest inside such a chunk."""
@@ -59,20 +62,20 @@ class Lanes:
                 type_, self.register.to_stored(dtype, part), code.element(type_, slot, str(k))
             )
 
-    def get(self, slot: str, dtype: np.dtype) -> Value:
+    def get(self, slot: str, dtype: np.dtype, volatile: bool = False) -> Value:
         code, type_ = self.register.code, self.register.of(scalar_type(dtype))
-        stored = [code.load(type_, code.element(type_, slot, str(k))) for k in range(self.count)]
+        places = [code.element(type_, slot, str(k)) for k in range(self.count)]
+        stored = [code.load(type_, place, volatile=volatile) for place in places]
         return tuple(self.register.from_stored(dtype, part) for part in stored)
 
-    def spill(self, dtype: np.dtype, value: Value) -> Callable[[], list[str]]:
-        """Return a function that emits every lane as a scalar, as memory would hold it."""
+    def spill(self, dtype: np.dtype, value: Value) -> PerLane:
+        """Return a function that emits one lane as a scalar, as memory would hold it."""
         code, type_ = self.register.code, scalar_type(dtype)
         if self.register.lanes == 1:
-            return lambda: [self.register.to_stored(dtype, part) for part in value]
+            return lambda lane: self.register.to_stored(dtype, value[lane])
         # Loads from the stack leave the vector units free. Volatile keeps them as loads.
         slot = self.slot(dtype, value)
-        places = [code.element(type_, slot, str(lane)) for lane in range(self.width)]
-        return lambda: [code.value(f"load volatile {type_}, ptr {place}") for place in places]
+        return lambda lane: code.load(type_, code.element(type_, slot, str(lane)), volatile=True)
 
     @contextlib.contextmanager
     def each_lane(self, bits: str) -> Iterator[str]:
@@ -85,15 +88,15 @@ class Lanes:
             with code.each_bit(bits) as lane:
                 yield lane
 
-    def load_rows(self, dtype: np.dtype, pointers: Sequence[str], span: int) -> list[Value]:
+    def load_rows(self, dtype: np.dtype, pointer: PerLane, span: int) -> list[Value]:
         """Read `span` neighbouring elements (1, 2 or 4) at each lane's pointer, as columns."""
         lanes = self.register.lanes
-        groups = [pointers[k * lanes : (k + 1) * lanes] for k in range(self.count)]
+        groups = [map(pointer, range(k * lanes, (k + 1) * lanes)) for k in range(self.count)]
         if span == 1:
             return [tuple(self._load_column(dtype, group) for group in groups)]
         return list(zip(*(self._load_and_transpose(dtype, g, span) for g in groups), strict=True))
 
-    def _load_column(self, dtype: np.dtype, pointers: Sequence[str]) -> str:
+    def _load_column(self, dtype: np.dtype, pointers: Iterable[str]) -> str:
         code, type_ = self.register.code, scalar_type(dtype)
         loaded = [code.load(type_, pointer) for pointer in pointers]
         if self.register.lanes == 1:
@@ -104,7 +107,7 @@ class Lanes:
             vector = code.value(f"insertelement {whole} {vector}, {type_} {value}, i32 {lane}")
         return self.register.from_stored(dtype, vector)
 
-    def _load_and_transpose(self, dtype: np.dtype, pointers: Sequence[str], span: int) -> list[str]:
+    def _load_and_transpose(self, dtype: np.dtype, pointers: Iterable[str], span: int) -> list[str]:
         code, lanes = self.register.code, self.register.lanes
         rows = [code.load(f"<{span} x float>", pointer, align=4) for pointer in pointers]
         shuffle = functools.partial(self._shuffle, lanes)

@@ -53,8 +53,9 @@ class Function:
             self.store(type_, initial, name)
         return name
 
-    def load(self, type_: str, pointer: str, align: int | None = None) -> str:
-        return self.value(f"load {type_}, ptr {pointer}" + (f", align {align}" if align else ""))
+    def load(self, type_: str, pointer: str, align: int = 0, volatile: bool = False) -> str:
+        options = f", align {align}" if align else ""
+        return self.value(f"load {'volatile ' * volatile}{type_}, ptr {pointer}{options}")
 
     def store(self, type_: str, value: str, pointer: str) -> None:
         self.do(f"store {type_} {value}, ptr {pointer}")

@@ -11,6 +11,8 @@ from jaxtd.kernel.graph import MEMORY, Graph, Node, buffer_of, walk
 
 UNROLLED = 64
 """Up to this many elements are handled one by one, with no loop."""
+MOST_UNROLLED_NODES = 4000
+"""Unrolling gives way to a loop once it has made this many nodes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,10 +47,13 @@ def fold(
 ) -> list[Node]:
     """Return `initial` after `body(i, values)` for each i below `count`."""
     if count <= UNROLLED and mask is None:
-        values = list(initial)
+        values, nodes_before = list(initial), len(graph.nodes)
         for i in range(count):
+            if count > SMALL and len(graph.nodes) - nodes_before > MOST_UNROLLED_NODES:
+                break
             values = list(body(graph.constant(i), values))
-        return values
+        else:
+            return values
 
     def iteration(carried: list[Node]) -> list[Node]:
         _, i, *values = carried

@@ -20,10 +20,9 @@ from jaxtd.kernel.arrays import (
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.graph import Node
 from jaxtd.kernel.interpreter import Call, Rule
-from jaxtd.kernel.loops import Place, while_loop
+from jaxtd.kernel.loops import MOST_UNROLLED_NODES, Place, while_loop
 
 MOST_UNROLLED_TRIPS = 16
-MOST_UNROLLED_NODES = 3000
 
 
 def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:

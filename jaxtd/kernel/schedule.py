@@ -15,6 +15,10 @@ Guard = tuple[Node, bool]
 WORTH_A_BRANCH = 32
 """Cheaper work is done in every lane: a wrong guess at a branch would cost more."""
 COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, "div": 3, "rem": 6}
+LATENCIES = {
+    "load": (20, 20), "div": (8, 11), "mul": (3, 3), "add": (1, 3), "sub": (1, 3), "cast": (0, 3),
+}  # fmt: skip
+"""Rough cycles, for integers and for floats."""
 
 
 @dataclasses.dataclass
@@ -44,10 +48,17 @@ class Schedule:
         self._waits_for = {node: [*node.args, *self._readers(node)] for node in self.nodes}
         self._placed, self._open = set(self._given), set[Node]()
         self.steps: list[Node | Branch] = []
-        # Graph order follows the user's program, which keeps few values alive at once.
-        for node in self.nodes:
+        for node in self._longest_chains_first():
             if not self.guards[node]:
                 self._place(node, (), self.steps)
+
+    def _longest_chains_first(self) -> list[Node]:
+        """Interleave independent chains, which are too long for a processor to overlap unaided."""
+        cycles: dict[Node, int] = {}
+        for node in reversed(self.nodes):
+            own = LATENCIES.get(node.op, (1, 1))[node.dtype.kind == "f"]
+            cycles[node] = own + max((cycles[user] for user in self.users[node]), default=0)
+        return sorted(self.nodes, key=lambda node: -cycles[node])
 
     def _find_guards(self) -> dict[Node, tuple[Guard, ...]]:
         guards: dict[Node, tuple[Guard, ...]] = dict.fromkeys(self._roots, ())
