@@ -30,3 +30,4 @@ from .sweeps.errors import SweepError as SweepError
 from .sweeps.errors import SweepInterrupted as SweepInterrupted
 from .sweeps.replays import replay as replay
 from .training import train as train
+from .check import check_env as check_env

@@ -45,20 +45,19 @@ class FiniteEnv(Env):
         if any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(self)):
             raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
 
-        def outcomes(state: Array, action: Array) -> tuple[Array, ...]:
+        def outcomes(state: Array, action: Array) -> tuple[Any, ...]:
             chances = jnp.asarray(self.probabilities(state, action), float)
             numbers = jnp.arange(len(chances), dtype=jnp.int32)
             return chances, *jax.vmap(lambda k: self.transition(state, action, k))(numbers)
 
-        def describe(state: Array) -> tuple[Array, ...]:
+        def describe(state: Any) -> tuple[Array, ...]:
             actions = jnp.arange(self.num_actions, dtype=jnp.int32)
             lists = jax.vmap(outcomes, (None, 0))(state, actions)
             return *lists, jnp.asarray(self.legal_actions(state), bool)
 
         # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            start = np.asarray(self.start())
         with jax.enable_x64(True):
+            start = np.asarray(self.start())
             states = np.arange(self.num_states, dtype=np.int32)
             tabulate = jax.jit(lambda: jax.vmap(describe)(states)).lower().compile()
             probability, next_state, reward, terminated, legal = map(np.asarray, tabulate())

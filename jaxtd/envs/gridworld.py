@@ -79,8 +79,9 @@ class GridWorld(FiniteEnv):
         self.cells = letters.view(np.int32)
         self.terminals = np.isin(letters, [GOAL, HOLE, *settings["terminal"]])
         diagonals = _DIAGONALS if settings.get("king_moves") else []
-        self.moves = np.int32(_COMPASS + diagonals + ([(0, 0)] if settings.get("stay") else []))
-        self.wind = np.int32(settings.get("wind", np.zeros(letters.shape[1])))
+        still = [(0, 0)] if settings.get("stay") else []
+        self.moves = np.array(_COMPASS + diagonals + still, np.int32)
+        self.wind = np.array(settings.get("wind", [0] * letters.shape[1]), np.int32)
         self.first_states = StartTable(self.start())
 
         payment = np.where(self.cliffs, _CLIFF_REWARD, _STEP_REWARD)
