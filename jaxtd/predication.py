@@ -39,10 +39,11 @@ def when(active: Array, function: Callable[[State], State], state: State) -> Sta
     old, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, state))
 
     def flat(*leaves: Array) -> list[Array]:
-        return structure.flatten_up_to(function(structure.unflatten(leaves)))
+        new = function(jax.tree.unflatten(structure, leaves))
+        return jax.tree.leaves(jax.tree.map(lambda _, leaf: leaf, state, new))
 
     results = _run(jax.make_jaxpr(flat)(*old), old, active)
-    return structure.unflatten(_merge(active, results, old))
+    return jax.tree.unflatten(structure, _merge(active, results, old))
 
 
 def while_loop(
@@ -62,7 +63,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Return `function(*arguments)`, rounded as it would be inside `when`."""
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     results = _run(jaxpr, jax.tree.leaves(arguments), jnp.bool_(True))
-    return jax.tree.structure(shapes).unflatten(jnp.asarray(value) for value, _ in results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), [jnp.asarray(x) for x, _ in results])
 
 
 @jax.custom_batching.custom_vmap
@@ -95,14 +96,20 @@ def _run(closed: Any, arguments: Sequence[Any], active: Array) -> list[_Result]:
     for equation in jaxpr.eqns:
         operands = [read(atom) for atom in equation.invars]
         origins = {id(value): otherwise for value, otherwise in operands}
-        rule = _RULES.get(equation.primitive.name, _plain)
-        if _calls_host(equation):
-            rule = _plain
         with equation.ctx.manager:
-            results = rule(equation, [operand.value for operand in operands], active)
+            results = _apply(equation, [operand.value for operand in operands], active)
         for var, (value, otherwise) in zip(equation.outvars, results, strict=True):
             known[var] = _Result(value, origins.get(id(otherwise)))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _apply(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
+    name = equation.primitive.name
+    if _calls_host(equation):
+        return _plain(equation, operands, active)
+    if name in REWRITES and (values := REWRITES[name](call, *operands, **equation.params)):
+        return [_Result(value) for value in values]
+    return _RULES.get(name, _plain)(equation, operands, active)
 
 
 def _calls_host(equation: Any) -> bool:
@@ -117,13 +124,6 @@ def _plain(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     primitive = equation.primitive
     values = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return [_Result(value) for value in (values if primitive.multiple_results else [values])]
-
-
-def _rewritten(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
-    values = REWRITES[equation.primitive.name](call, *operands, **equation.params)
-    if values is None:
-        return _plain(equation, operands, active)
-    return [_Result(value) for value in values]
 
 
 def _convert(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
@@ -255,15 +255,11 @@ def _scan(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     return [_Result(*pair) for pair in zip(last, first, strict=True)] + list(map(_Result, stacked))
 
 
-_RULES = (
-    dict.fromkeys(REWRITES, _rewritten)
-    | {
-        "convert_element_type": _convert,
-        "dynamic_update_slice": _update_slice,
-        "jit": _call,
-        "cond": _branch,
-        "while": _while,
-        "scan": _scan,
-    }
-    | {f"scatter{kind}": _scatter for kind in ("", "-add", "-sub", "-mul", "-min", "-max")}
-)
+_RULES = {
+    "convert_element_type": _convert,
+    "dynamic_update_slice": _update_slice,
+    "jit": _call,
+    "cond": _branch,
+    "while": _while,
+    "scan": _scan,
+} | {f"scatter{kind}": _scatter for kind in ("", "-add", "-sub", "-mul", "-min", "-max")}

@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxpr_as_fun
 from jax.extend.random import threefry_prng_impl
 
 SHORT = 16
-"""The longest vector whose reduction is written out, so that it fuses with its neighbours."""
+"""The longest vector that is written out entry by entry."""
 
 Call = Callable[..., Any]
 Results = Sequence[Array] | None
@@ -57,6 +58,21 @@ def _dot(call: Call, x: Array, y: Array, *, dimension_numbers: Any, **params: An
 
 def _reduce(combine: Call, call: Call, array: Array, *, axes: Sequence[int], **_: Any) -> Results:
     return [functools.reduce(combine, _entries(array))] if axes and _is_short(array) else None
+
+
+def _reduce_with(call: Call, array: Array, *rest: Array, jaxpr: Any, **params: Any) -> Results:
+    if len(rest) != 1 or not params["dimensions"] or not _is_short(array):
+        return None
+    combine = jaxpr_as_fun(jaxpr)
+    return [functools.reduce(lambda a, b: call(combine, a, b)[0], _entries(array), rest[0])]
+
+
+def _by_entry(primitive: Any, call: Call, *operands: Array, **params: Any) -> Results:
+    """Keep a short vector's entries apart, so that XLA vectorizes across lanes instead."""
+    if not all(_is_short(x) or not np.ndim(x) for x in operands) or not any(map(np.ndim, operands)):
+        return None
+    columns = zip(*map(_entries, jnp.broadcast_arrays(*operands)), strict=True)
+    return [jnp.stack([primitive.bind(*column, **params) for column in columns])]
 
 
 def _cumsum(call: Call, array: Array, *, reverse: bool, **_: Any) -> Results:
@@ -100,6 +116,8 @@ def _threefry(call: Call, *operands: Array) -> Results:
     return [lax.div(word, (word | 1) & 1) for word in (x0, x1)]
 
 
+_ENTRYWISE = "select_n", "lt", "le", "gt", "ge", "eq", "ne", "and", "or", "convert_element_type"
+
 REWRITES: dict[str, Callable[..., Results]] = {
     "mul": functools.partial(_round, lax.mul_p),
     "div": functools.partial(_round, lax.div_p),  # By a constant, it becomes a product.
@@ -111,9 +129,11 @@ REWRITES: dict[str, Callable[..., Results]] = {
     "reduce_min": functools.partial(_reduce, lax.min),
     "reduce_or": functools.partial(_reduce, lax.bitwise_or),
     "reduce_and": functools.partial(_reduce, lax.bitwise_and),
+    "reduce": _reduce_with,
     "cumsum": _cumsum,
     "random_fold_in": functools.partial(_open_key, "fold_in"),
     "random_split": functools.partial(_open_key, "split"),
     "random_bits": functools.partial(_open_key, "random_bits"),
     "threefry2x32": _threefry,
+    **{name: functools.partial(_by_entry, getattr(lax, f"{name}_p")) for name in _ENTRYWISE},
 }

@@ -63,6 +63,7 @@ def guarded_error(a, b, i):
 
 def random_numbers(a, b, i):
     first, second = jax.random.split(jax.random.fold_in(jax.random.key(3), i))
+    second = jnp.where(i > 2, jax.random.split(second), jax.random.fold_in(first, 7))[1]
     other = jax.random.uniform(jax.random.key(1, impl="rbg"))
     a = a.at[jax.random.randint(first, (), 0, 9)].set(other)
     return a, jax.random.uniform(second, b.shape, b.dtype)
@@ -71,7 +72,8 @@ def random_numbers(a, b, i):
 def short_reductions(a, b, i):
     row = lax.dynamic_slice(a, (i,), (5,))
     found = [row.sum(), row.max(), row.min(), (row > 4).any(), (row > 4).all()]
-    return a.at[:5].set(jnp.cumsum(row)), b.at[:5].set(jnp.stack(found))
+    found += [lax.reduce(jnp.where(row > 6, -row, 2.5), 0.0, lambda x, y: x + y, [0])]
+    return a.at[:5].set(jnp.cumsum(row)), b.at[:6].set(jnp.stack(found))
 
 
 def long_sums(a, b, i):

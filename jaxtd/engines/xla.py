@@ -77,11 +77,12 @@ class XlaEngine(Engine):
         self._compiled: set[int] = set()
 
         # With these inner jits, the program is traced once for all widths.
-        start, running, step, finish = map(
-            jax.jit, (program.start, program.running, program.step, program.finish)
-        )
-        state = jax.tree.leaves(jax.eval_shape(start, program.shared, program.inputs))
-        self.run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in state)
+        start, running = jax.jit(program.start), jax.jit(program.running)
+        step, finish = jax.jit(program.step), jax.jit(program.finish)
+        shapes = jax.eval_shape(start, program.shared, program.inputs)
+        # A mistake in the step shows now, on the caller's thread.
+        jax.eval_shape(step, program.shared, program.inputs, shapes)
+        self.run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
         # A refill holds two copies of the lanes, and XLA needs room of its own.
         self.batch_bytes = 2**26 if on_cpu else min(map(_memory_of, devices)) // 8
         narrowest, *wider = self.tuning.widths
