@@ -1,5 +1,6 @@
 """Engines advance many runs of one program. `choose` picks one and keeps it."""
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Callable
@@ -7,7 +8,9 @@ from typing import Any
 
 import jax
 
+from jaxtd.engines.approval import approved_models
 from jaxtd.engines.base import Batch, Engine, Program
+from jaxtd.kernel import Unsupported
 
 __all__ = ["ENGINES", "Batch", "Engine", "Program", "choose"]
 
@@ -19,40 +22,63 @@ _lock = threading.RLock()
 def choose(program: Program, *, engine: str = "auto", device: Any = None, runs: int) -> Engine:
     """Return an engine for `runs` runs of `program`. Its `name` says which it is.
 
-    `device` is None, "cpu", "gpu", a `jax.Device` or a list of them.
+    `device` is "cpu", "gpu", a `jax.Device` or a list of them. With None, the kernel runs on the
+    CPU, or for a wide sweep on the GPUs that have passed scripts/check_gpu.py.
     """
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}")
-    on_cpu = _platform(device) in (None, "cpu")
+    platform = _platform(device)
+    has_kernel = platform in (None, "cpu", "gpu")
+    if engine == "kernel" and not has_kernel:
+        raise ValueError(f"engine='kernel' needs a CPU or a GPU; use engine='xla' for {device!r}")
+    if engine == "xla" or not has_kernel:
+        return _xla(program, device)
+    if device is None and (unasked := _on_approved_gpus(program, runs)):
+        return unasked
+    gpus = _devices(device) if platform == "gpu" else ()
     if engine == "kernel":
-        if not on_cpu:
-            raise ValueError(f"engine='kernel' needs a CPU; use engine='xla' for {device!r}")
-        return _kernel(program)
-    if engine == "auto" and on_cpu:
-        kernel = _kept(program, "auto", lambda: _kernel_or_warning(program))
-        if kernel is not None:
-            return kernel
-    return _xla(program, device)
+        return _kernel(program, gpus)
+    kernel = _kept(program, ("auto", gpus), lambda: _kernel_or_warning(program, gpus))
+    return kernel or _xla(program, device)
 
 
-def _kernel(program: Program) -> Engine:
-    from jaxtd.engines.kernel import KernelEngine
+def _kernel(program: Program, gpus: tuple[Any, ...]) -> Engine:
+    """Return the kernel engine on some GPUs, or on the CPU if there are none."""
 
-    return _kept(program, "kernel", lambda: KernelEngine(program))
+    def build() -> Engine:
+        if not gpus:
+            from jaxtd.engines.kernel import KernelEngine
+
+            return KernelEngine(program)
+        from jaxtd.engines.cuda import CudaEngine
+        from jaxtd.kernel.cuda.card import open_card
+
+        return CudaEngine(program, [open_card(gpu.local_hardware_id) for gpu in gpus])
+
+    return _kept(program, ("kernel", gpus), build)
 
 
-def _kernel_or_warning(program: Program) -> Engine | None:
-    try:  # TEMPORARY
-        import jaxtd.engines.kernel  # noqa: F401
-    except ImportError:
-        return None
-    from jaxtd.kernel import Unsupported
-
+def _kernel_or_warning(program: Program, gpus: tuple[Any, ...]) -> Engine | None:
     try:
-        return _kernel(program)
+        return _kernel(program, gpus)
     except Unsupported as reason:
         warnings.warn(f"Using the slower XLA engine. {reason}", stacklevel=2)
         return None
+
+
+def _on_approved_gpus(program: Program, runs: int) -> Engine | None:
+    models = approved_models(runs)
+    if not models:
+        return None
+
+    def build() -> Engine | None:
+        # Machines that share a home folder need not all have a card, or the `cuda` extra.
+        with contextlib.suppress(Unsupported, ValueError):
+            gpus = tuple(gpu for gpu in _devices("gpu") if gpu.device_kind in models)
+            return _kernel(program, gpus) if gpus else None
+        return None
+
+    return _kept(program, ("approved", *models), build)
 
 
 def _xla(program: Program, device: Any) -> Engine:

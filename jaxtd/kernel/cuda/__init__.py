@@ -1,0 +1,1 @@
+"""The kernel's CUDA target: one run per thread. docs/gpu.md describes it."""
