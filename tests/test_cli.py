@@ -33,11 +33,11 @@ def jaxtd(capsys):
     return run
 
 
-def python(*args, **options):
+def python(*args):
     root = os.path.dirname(os.path.dirname(td.__file__))
     env = os.environ | {"PYTHONPATH": root}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, *args], env=env, text=True, **pipes, **options)
+    return subprocess.Popen([sys.executable, *args], env=env, text=True, **pipes)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,10 @@ def test_sweep_gives_what_the_library_gives(jaxtd, tmp_path):
 
     means = expected.mean_return.mean("run").values.ravel()
     np.testing.assert_allclose(pd.read_csv("out/sweep.csv")["mean"], means, rtol=1e-6)
-    assert all(f"{mean:.5g}" in printed for mean in means)
+    rows = [
+        line.split() for line in printed.splitlines() if line.lstrip().startswith(tuple(agents))
+    ]
+    np.testing.assert_allclose([float(row[2]) for row in rows], means, rtol=1e-4)
     assert str(td.stats.best(expected.mean_return)) in printed
     assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
 
@@ -121,10 +124,12 @@ def test_record_keeps_every_run(jaxtd):
 
 
 def test_prediction_is_scored_by_its_final_error(jaxtd):
-    jaxtd("sweep random-walk --env-option size=3 --agent td0 --alpha 0,0.1 --episodes 50")
-    errors = pd.read_csv("out/sweep.csv").set_index("alpha")["mean"]
-    assert errors[0] == pytest.approx(np.sqrt(np.mean(np.square([0.25, 0.5, 0.75]))))
-    assert errors[0.1] < errors[0] / 3
+    jaxtd("sweep random-walk --env-option size=3,5 --agent td0 --alpha 0,0.1 --episodes 50")
+    errors = pd.read_csv("out/sweep.csv").set_index(["size", "alpha"])["mean"]
+    for size in (3, 5):
+        true = np.arange(1, size + 1) / (size + 1)
+        assert errors[size, 0] == pytest.approx(np.sqrt(np.mean(true**2)))
+        assert errors[size, 0.1] < errors[size, 0] / 3
 
 
 def test_a_map_file_with_a_swept_option(jaxtd, tmp_path):
@@ -176,6 +181,8 @@ def test_a_gymnasium_id_keeps_its_time_limit(jaxtd):
         (SMALL.replace("cliff-walking", "missing.txt"), "not a map file"),
         (SMALL.replace("cliff-walking", "file"), "line 2"),
         (SMALL.replace("cliff-walking", "Nowhere-v0"), "Nowhere"),
+        (SMALL.replace("cliff-walking", "FrozenLake-v1 --env-option map_name=9x9"), "9x9"),
+        (f"{SMALL} --alpha 1 --env-option step_reward=-3e38", "finite"),
         (SMALL.replace("cliff-walking", "CartPole-v1"), "CartPole"),
     ],
 )
@@ -188,11 +195,21 @@ def test_a_mistake_gets_one_line(command, cause, capsys, tmp_path):
     assert cause in line
 
 
-def test_ctrl_c_stops_the_figure_without_a_traceback(tmp_path):
-    def listen():  # A shell's background jobs inherit an ignored SIGINT.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+def test_a_sweep_that_fails_keeps_its_finished_runs(capsys, monkeypatch):
+    # Which runs of a real sweep finish before one fails depends on its threads.
+    partial = xr.Dataset({"steps": ("run", [5, np.nan]), "finished": ("run", [True, False])})
 
-    with python("-m", "jaxtd", "figure", "6.3", preexec_fn=listen) as process:
+    def fail(*args, **options):
+        raise td.SweepError("run 1 went wrong", partial)
+
+    monkeypatch.setattr(td, "sweep", fail)
+    assert main(SMALL.split()) == 1
+    assert capsys.readouterr().err == "jaxtd: run 1 went wrong\n"
+    xr.testing.assert_equal(td.load("out/sweep.nc"), partial)
+
+
+def test_ctrl_c_stops_the_figure_without_a_traceback(tmp_path):
+    with python("-m", "jaxtd", "figure", "6.3") as process:
         assert process.stderr.read(1)  # The progress bar has appeared.
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()

@@ -30,6 +30,8 @@ def legend(ax):
 
 def test_sensitivity_draws_sorted_means_and_t_intervals(ax):
     score = scores(agent=["a", "b"], alpha=[0.5, 0.1, 0.3])
+    # Samples without skew get Student's plain interval.
+    score = (score - score.values[..., ::-1]) + score.mean("run")
     assert td.plot.sensitivity(score, confidence=0.9, ax=ax) is ax
     assert legend(ax) == ["a", "b"]
     for line, band, runs in zip(ax.lines, ax.collections, score.values[:, [1, 2, 0]], strict=True):

@@ -9,10 +9,9 @@ import typer
 from typer import Argument, Option
 
 from jaxtd import figures
+from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import require_writable
 from jaxtd.cli.parsing import AGENTS, ENVIRONMENTS, build_agents, build_env
-
-INTERRUPTED = 130
 
 app = typer.Typer(
     help="Tabular temporal-difference learning: the figures of chapter 6, and your own sweeps.",
@@ -115,12 +114,12 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A mistake gets one line on stderr."""
     args = (sys.argv[1:] if args is None else args) or ["--help"]
     try:
-        status = typer.main.get_command(app).main(args, "jaxtd", standalone_mode=False) or 0
+        with on_ctrl_c(leave):
+            return typer.main.get_command(app).main(args, "jaxtd", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), error.exit_code)
     except (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
-    return _fail("interrupted", status) if status == INTERRUPTED else status
 
 
 def _fail(message: str, status: int) -> int:

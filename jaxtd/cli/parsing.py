@@ -1,6 +1,7 @@
 """From the words of a command line to grids, agents and environments."""
 
 import inspect
+import warnings
 from collections.abc import Iterable
 from decimal import Decimal, DecimalException
 from pathlib import Path
@@ -99,7 +100,11 @@ def build_env(given: str, options: list[str]) -> Any:
             f"{given!r} is not a map file, a Gymnasium id such as FrozenLake-v1, "
             f"or one of {', '.join(ENVIRONMENTS)}"
         )
-    return td.envs.from_gymnasium(given, **arguments)
+    try:
+        with warnings.catch_warnings(record=True):  # Gymnasium warns of what it then raises.
+            return td.envs.from_gymnasium(given, **arguments)
+    except (LookupError, AssertionError, AttributeError) as error:
+        raise ValueError(f"--env-option: {given} refuses {arguments}: {error!r}") from error
 
 
 def _match(given: str, names: Iterable[str]) -> str | None:

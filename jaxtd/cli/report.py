@@ -2,15 +2,19 @@
 
 import itertools
 import math
+import signal
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxtd as td
+from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import claim_name
 from jaxtd.cli.parsing import split_names
 from jaxtd.fields import Vary
@@ -32,7 +36,7 @@ def run_and_report(
     names = split_names(record) or _affordable_curves(curve, (env, agent), len(agents), options)
     reduce = bool(names) and not record and options["episodes"] is not None
     kept = tuple(dict.fromkeys([*names, *(["v"] if predicts else [])]))
-    ds = td.sweep(env, agents, record=kept, reduce=reduce, **options)
+    ds = _sweep(out, env, agents, record=kept, reduce=reduce, **options)
 
     # Saved first, so that nothing that goes wrong below can cost the results.
     file = _save(ds, out)
@@ -46,7 +50,7 @@ def run_and_report(
     table = td.stats.mean_interval(score).to_dataframe().reset_index()
     table.assign(runs=ds.sizes["run"]).to_csv(file.with_suffix(".csv"), index=False)
     print(f"{score.name} over {ds.sizes['run']:,} runs, with 95% intervals ({ds.engine} engine)")
-    print(table.to_string(index=False, float_format="{:.5g}".format, max_rows=MOST_ROWS))
+    print(_rounded(table).to_string(index=False, max_rows=MOST_ROWS))
     if cut := int(ds.truncations.sum()):
         print(f"The time limit ended {cut:,} of {int(ds.episodes.sum()):,} episodes.")
     best = td.stats.best(score, maximize=not predicts)
@@ -56,6 +60,23 @@ def run_and_report(
     figure = _plot(score, best.setting, title, ds if drawable else None, curve)
     figure.savefig(file.with_suffix(".png"), dpi=150)
     print(f"Wrote {file.with_suffix('.csv')} and {file.with_suffix('.png')}")
+
+
+def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
+    """Call `td.sweep`. If it stops early with no checkpoint, save the runs that had finished."""
+    try:
+        # With Python's own handler in place, the sweep stops its workers in good order.
+        with on_ctrl_c(signal.default_int_handler):
+            return td.sweep(*args, **options)
+    except (KeyboardInterrupt, td.SweepError) as stop:
+        partial = getattr(stop, "results", None)
+        if options["checkpoint"] is None and partial is not None:
+            finished = partial.get("finished", xr.ones_like(partial.steps, bool))
+            if finished.any():
+                print(f"Wrote {int(finished.sum()):,} finished runs in {_save(partial, out)}")
+        if isinstance(stop, KeyboardInterrupt):
+            leave()
+        raise
 
 
 def _affordable_curves(curve: str, parts: Any, agents: int, options: dict[str, Any]) -> list[str]:
@@ -87,7 +108,7 @@ def _final_error(v: xr.DataArray, env: td.Env, agent: Any) -> xr.DataArray:
     for values in itertools.product(*(v[dim].values.tolist() for dim in dims)):
         setting = dict(zip(dims, values, strict=True))
         true = td.exact.true_values(*_fix((env, agent), setting | {"alpha": 0, "initial_value": 0}))
-        difference = v.sel(setting) - xr.DataArray(true, dims="state")
+        difference = v.sel(setting) - xr.DataArray(true, {"state": range(len(true))})
         error.loc[setting] = np.sqrt((difference**2).mean("state"))
     return error
 
@@ -96,6 +117,12 @@ def _fix(parts: Any, setting: dict[str, Any]) -> Any:
     return jax.tree.map_with_path(
         lambda path, leaf: setting.get(getattr(path[-1], "name", ""), leaf), parts
     )
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep five digits of a typical score, and as many decimals of the rest."""
+    decimals = 4 - math.floor(math.log10(table["mean"].abs().median() or 1))
+    return table.round(dict.fromkeys(["mean", "low", "high"], decimals))
 
 
 def _plot(
@@ -125,11 +152,21 @@ def _plot(
         summary = td.stats.mean_interval(score).stack(setting=[...])
         reach = summary["mean"] - summary.low, summary.high - summary["mean"]
         axes[0].errorbar(agents, summary["mean"], reach, fmt="o", capsize=4)
-        axes[0].set_ylabel(str(score.name).replace("_", " "))
+        axes[0].set(xlim=(-0.5, len(agents) - 0.5), ylabel=str(score.name).replace("_", " "))
     if ds is not None:
         if lines > MOST_LINES:
             chosen = {dim: best[dim] for dim in varied}
             ds = ds.sel(chosen)
             axes[-1].set_title(", ".join(f"{dim} = {value:g}" for dim, value in chosen.items()))
         td.plot.learning_curves(ds, curve, ax=axes[-1])
+        _zoom_past_the_start(axes[-1])
     return figure
+
+
+def _zoom_past_the_start(ax: Axes) -> None:
+    """The first episodes can be so bad that, if they set the scale, all the rest looks flat."""
+    curves = np.array([line.get_ydata() for line in ax.lines])
+    later = curves[:, curves.shape[1] // 20 :]
+    if (span := np.ptp(later)) > 0:
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, later.min() - span), min(top, later.max() + span))

@@ -7,7 +7,7 @@ EPSILON = 0.1
 
 
 def make(quick: bool) -> Output:
-    runs = 100 if quick else 5_000
+    runs = 100 if quick else 3_000
     env = td.envs.CliffWalking()
     agents = {
         "Sarsa": td.Sarsa(alpha=0.5, epsilon=EPSILON),

@@ -64,7 +64,7 @@ def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> A
     states, actions = np.nonzero(best & _occupiable(env)[:, None])
     rows, columns = np.divmod(states, env.shape[1])
     moves = np.asarray(env.moves, float)[actions]
-    down, right = (0.36 * moves / np.maximum(np.hypot(*moves.T), 1)[:, None]).T
+    down, right = (0.29 * moves / np.maximum(np.hypot(*moves.T), 1)[:, None]).T
     ax = grid(env, ax=ax)
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04}
     look = styled(style, zorder=2, edgecolor="white", linewidth=0.3, **in_cells)
