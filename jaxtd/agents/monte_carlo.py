@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxtd.agents.prediction import Prediction
 from jaxtd.agents.tabular import Table
 from jaxtd.core import Env, Transition, Update
+from jaxtd.fields import Vary
 from jaxtd.schedules import counts_visits
 
 # A stretch ends before dividing by its discount, or its length, could cost precision.
@@ -29,8 +31,8 @@ class Memory(NamedTuple):
     pending: Array
     """(keep, known, weight, visited) for each state."""
     visited: Array
-    """The states seen in this episode are the first `count` entries."""
-    count: Array
+    """The states seen in this episode are the first `distinct` entries."""
+    distinct: Array
     gathered: Array
     """The discounted reward of the stretch so far."""
     discount: Array
@@ -46,6 +48,11 @@ class MonteCarlo(Prediction):
 
     _: KW_ONLY
     first_visit: bool = False
+
+    def __check_init__(self) -> None:
+        given = self.first_visit.values if isinstance(self.first_visit, Vary) else self.first_visit
+        if not isinstance(given, jax.core.Tracer) and np.asarray(given).dtype != bool:
+            raise TypeError(f"first_visit must be True or False, not {given!r}")
 
     def init(self, env: Env, key: Array) -> Memory:
         pending = jnp.broadcast_to(jnp.float32(UNVISITED), (env.num_states, len(UNVISITED)))
@@ -68,7 +75,7 @@ class MonteCarlo(Prediction):
         reward = jnp.where(transition.truncated, target, transition.reward)
         memory = memory._replace(
             gathered=memory.gathered + memory.discount * reward,
-            discount=memory.discount * self.gamma,
+            disdistinct=memory.discount * self.gamma,
         )
         long = (before.step + 1) % LONGEST_STRETCH == 0
         settle = ended | long | (memory.discount < SMALLEST_DISCOUNT)
@@ -79,10 +86,10 @@ class MonteCarlo(Prediction):
         state = transition.before.state
         keep, known, weight, seen = memory.pending[state]
         table, alpha = self.visit(memory.table, state, transition.before)
-        if self.first_visit:
-            alpha = jnp.where(seen == 0, alpha, 0)
-            if table.visits is not None:
-                table = table._replace(visits=table.visits.at[state].add(-seen.astype(jnp.int32)))
+        skipped = self.first_visit & (seen != 0)
+        alpha = jnp.where(skipped, 0, alpha)
+        if table.visits is not None:
+            table = table._replace(visits=table.visits.at[state].add(-skipped.astype(jnp.int32)))
         if counts_visits(self.alpha):
             # Step sizes that count visits apply in the order of the count: 1/n then averages.
             share, known, weight = alpha, known * (1 - alpha), weight * (1 - alpha)
@@ -93,8 +100,8 @@ class MonteCarlo(Prediction):
         return memory._replace(
             table=table,
             pending=memory.pending.at[state].set(jnp.stack(row)),
-            visited=memory.visited.at[memory.count].set(state),
-            count=memory.count + (seen == 0),
+            visited=memory.visited.at[memory.distinct].set(state),
+            distinct=memory.distinct + (seen == 0),
         )
 
 
@@ -112,11 +119,13 @@ def _settle(memory: Memory, settle: Array, ended: Array) -> Memory:
         return values.at[state].set(value), pending.at[state].set(row)
 
     tables = memory.table.values, memory.pending
-    values, pending = jax.lax.fori_loop(0, jnp.where(settle, memory.count, 0), settle_state, tables)
+    values, pending = jax.lax.fori_loop(
+        0, jnp.where(settle, memory.distinct, 0), settle_state, tables
+    )
     return memory._replace(
         table=memory.table._replace(values=values),
         pending=pending,
-        count=jnp.where(ended, 0, memory.count),
+        distinct=jnp.where(ended, 0, memory.distinct),
         gathered=jnp.where(settle, 0, memory.gathered),
-        discount=jnp.where(settle, 1, memory.discount),
+        disdistinct=jnp.where(settle, 1, memory.discount),
     )

@@ -81,7 +81,11 @@ def _require_coverage(behaviour: Fixed, target: Policy) -> None:
     actions = max(t.max() + 1 if t.dtype.kind == "i" else t.shape[-1] for t in tables)
     taken = [t[:, None] == np.arange(actions) if t.dtype.kind == "i" else t > 0 for t in tables]
     wanted = taken[1] if len(taken) > 1 else True
-    for state, action in np.argwhere(np.atleast_2d(wanted & ~taken[0]))[:1]:
+    try:
+        uncovered = np.atleast_2d(wanted & ~taken[0])
+    except ValueError:
+        raise ValueError("policy and target_policy cannot be for the same problem") from None
+    for state, action in np.argwhere(uncovered)[:1]:
         raise ValueError(
             f"target_policy may take action {action} in state {state}, but policy never does"
         )

@@ -27,9 +27,9 @@ class Table(NamedTuple):
 
 
 def _as_number_or_table(value: Any) -> Any:
+    require_between("initial_value", value, table=True)
     if isinstance(value, Vary | jax.core.Tracer):
         return value
-    require_between("initial_value", value, table=True)
     return np.asarray(value, np.float32) if np.ndim(value) else float(value)
 
 

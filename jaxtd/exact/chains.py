@@ -1,5 +1,6 @@
 """The values of a Markov reward process, by sparse linear algebra."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy.sparse import csgraph, linalg
 LONGEST_HORIZON = 1e12
 """Past this many expected steps, float64 cannot tell an episode from an endless one."""
 
-ALWAYS_FACTOR = 1_000
-"""Up to this many connected states, LU is quick even if it fills in completely."""
+NARROW = 700
+"""LU stays sparse enough on a chain whose `_width` is at most this."""
 
 
 class NeverEnds(ValueError):
@@ -78,7 +79,7 @@ def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
     """Solve v = r + γ P v for each row r of `rewards`.
 
     Chains that mix fast suit iteration and fill LU in; corridors and grids are the reverse.
-    Iteration shows within a few rounds whether it is getting anywhere, so it goes first.
+    On a wide chain iteration goes first, as it soon shows whether it is getting anywhere.
     """
     if not rewards.size:
         return rewards
@@ -87,7 +88,7 @@ def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
     leaving = 1 - gamma + gamma * (chain.ending + elsewhere.sum(axis=1))
     matrix = sparse.eye_array(len(leaving)) - sparse.diags_array(gamma / leaving) @ elsewhere
     rewards = rewards / leaving
-    if np.bincount(csgraph.connected_components(matrix)[1]).max() > ALWAYS_FACTOR:
+    if _width(elsewhere) > NARROW:
         solutions = []
         for reward in rewards:
             if (solution := _iterate(matrix, reward)) is None:
@@ -103,16 +104,48 @@ def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
     return factors.solve(rewards.T).T
 
 
+def _width(graph: sparse.csr_array) -> int:
+    """Return the most nodes at one distance from the first node of their component."""
+    both_ways = (graph + graph.T) > 0
+    _, component = csgraph.connected_components(both_ways)
+    firsts = np.zeros(len(component), bool)
+    firsts[np.unique(component, return_index=True)[1]] = True
+    layer = component * float(len(component)) + distances(both_ways, firsts)
+    return int(np.unique(layer, return_counts=True)[1].max())
+
+
 def _iterate(matrix: sparse.csr_array, reward: np.ndarray) -> np.ndarray | None:
     """Return the solution to rounding error, or None as soon as progress is slow."""
     values, residual = np.zeros_like(reward), reward
-    # BiCGSTAB breaks down on a residual with few entries, unless it starts from noise.
-    noise = np.random.default_rng(0).normal(scale=1e-3, size=len(reward))
     while (size := np.abs(residual).max()) > 1e-14 * np.abs(values).max():
         with np.errstate(all="ignore"):
-            step, _ = linalg.bicgstab(matrix, residual / size, noise, rtol=1e-8, maxiter=60)
-            values = values + size * step
+            values = values + size * _bicgstab(matrix, residual / size)
             residual = reward - matrix @ values
         if not np.abs(residual).max() < size / 2:
             return None
     return values
+
+
+def _bicgstab(matrix: sparse.csr_array, residual: np.ndarray) -> np.ndarray:
+    """One round of BiCGSTAB, for a right-hand side of size 1.
+
+    SciPy's takes its dot products through threaded BLAS, which crawls when the cores are busy.
+    """
+    dot = functools.partial(np.einsum, "i,i")
+    # The usual shadow, the residual itself, breaks down when few states have a reward.
+    shadow = np.random.default_rng(0).random(len(residual))
+    solution, direction, rho = np.zeros_like(residual), residual, dot(shadow, residual)
+    for _ in range(60):
+        moved = matrix @ direction
+        alpha = rho / dot(shadow, moved)
+        solution, residual = solution + alpha * direction, residual - alpha * moved
+        if np.abs(residual).max() < 1e-8:
+            break
+        smoothed = matrix @ residual
+        omega = dot(smoothed, residual) / dot(smoothed, smoothed)
+        solution, residual = solution + omega * residual, residual - omega * smoothed
+        if np.abs(residual).max() < 1e-8:
+            break
+        previous, rho = rho, dot(shadow, residual)
+        direction = residual + rho / previous * alpha / omega * (direction - omega * moved)
+    return solution

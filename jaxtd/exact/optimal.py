@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxtd.core import Env
-from jaxtd.exact.chains import NeverEnds, distances, reached, state_values
+from jaxtd.exact.chains import NeverEnds, distances, state_values
 from jaxtd.exact.dynamics import (
     Dynamics,
     Solution,
@@ -34,12 +34,12 @@ def solve(env: Env | Model, gamma: float = 1.0, epsilon: float = 0.0) -> Solutio
     values = search.run()
     q = search.action_values(values)[:, :-1]
     best = dynamics.legal & (q >= q.max(-1, keepdims=True) - search.margin(values))
-    policy = epsilon_greedy(best, dynamics.legal, epsilon)
-    if gamma == 1:
-        chain = dynamics.chain(policy)
-        stuck = dynamics.visited(policy) & ~reached(chain.moves.T, chain.ending > 0)
-        if stuck.any():
+    if gamma == 1 and epsilon == 0:
+        ending, _ = search.surely_ending(best, may_rest=np.zeros(len(best), bool))
+        if (stuck := (dynamics.start > 0) & ~ending.any(-1)).any():
             raise never_ends("the best policy", stuck)
+        best = np.where(ending.any(-1, keepdims=True), ending, best)
+    policy = epsilon_greedy(best, dynamics.legal, epsilon)
     return dynamics.solution(np.where(search.doomed, -np.inf, values), policy, gamma)
 
 
@@ -60,12 +60,11 @@ class _Search:
         if gamma == 1 and epsilon == 0:
             free = usable & (dynamics.reward == 0) & (dynamics.ending == 0)
             may_rest = self._sustainable(free).any(-1)
-        distance = self._steps_to_end(usable, may_rest)
-        while gamma == 1 and (lost := usable.any(-1) & np.isinf(distance)).any():
-            if epsilon > 0:
-                raise never_ends("every ε-greedy policy", lost)
-            usable = self._sustainable(usable & ~lost[:, None])
+            usable, distance = self.surely_ending(usable, may_rest)
+        else:
             distance = self._steps_to_end(usable, may_rest)
+            if gamma == 1 and (lost := dynamics.reachable & np.isinf(distance)).any():
+                raise never_ends("every ε-greedy policy", lost)
         self.doomed = dynamics.reachable & ~usable.any(-1)
         """States where every policy risks an endless loop with rewards in it."""
         paid = (dynamics.reward > 0) & (dynamics.ending == 0)
@@ -85,6 +84,17 @@ class _Search:
             if not self._improve(values.copy()):
                 return values
         raise NeverEnds(f"the policy still changes after {MOST_EVALUATIONS:,} evaluations")
+
+    def surely_ending(
+        self, actions: np.ndarray, may_rest: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of `actions` that keep the end certain, and the fewest steps to it."""
+        while True:
+            distance = self._steps_to_end(actions, may_rest)
+            lost = actions.any(-1) & np.isinf(distance)
+            if not lost.any():
+                return actions, distance
+            actions = self._sustainable(actions & ~lost[:, None])
 
     def margin(self, values: np.ndarray) -> float:
         return TIE * np.abs(values).max()

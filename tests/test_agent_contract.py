@@ -1,0 +1,250 @@
+"""What every agent must do, built in or written by a user, and the arguments that they refuse."""
+
+from typing import ClassVar, NamedTuple
+
+import agent_reference as ref
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from agent_reference import LEGAL
+
+import jaxtd as td
+from jaxtd.policies import EpsilonGreedy, Greedy, Softmax
+from jaxtd.schedules import Exponential, Inverse, Linear
+
+TANGLE = ref.tangle()
+
+
+class QSigma(td.TDControl):
+    """A user's one-step rule."""
+
+    sigma: float = 0.5
+
+    def next_value(self, ahead):
+        sampled = ahead.q[ahead.choose_action()]
+        return self.sigma * sampled + (1 - self.sigma) * ahead.expectation()
+
+
+class Explorer(td.Agent):
+    """The shared part of two agents that use nothing but the protocol."""
+
+    alpha: float
+    gamma: float = 1.0
+    initial_value: float = 0.0
+
+    def start(self, env):
+        return jnp.full((env.num_states, env.num_actions), self.initial_value, jnp.float32)
+
+    def values(self, memory):
+        return memory.q
+
+    def act(self, memory, observation, key):
+        coin, pick = jax.random.split(key)
+        q = jnp.where(observation.legal, memory.q[observation.state], -jnp.inf)
+        allowed = observation.legal & (jax.random.bernoulli(coin, 0.1) | (q == q.max()))
+        return jax.random.categorical(pick, jnp.where(allowed, 0.0, -jnp.inf))
+
+
+class Traces(NamedTuple):
+    q: jax.Array
+    trace: jax.Array
+
+
+class SarsaLambda(Explorer):
+    decay: float = 0.5
+
+    def init(self, env, key):
+        return Traces(self.start(env), jnp.zeros_like(self.start(env)))
+
+    def learn(self, memory, transition, key):
+        before, action, reward, after, terminated, truncated = transition
+        chosen = self.act(memory, after, key)
+        target = reward + jnp.where(terminated, 0, self.gamma * memory.q[after.state, chosen])
+        error = target - memory.q[before.state, action]
+        trace = memory.trace.at[before.state, action].set(1)
+        q = memory.q + self.alpha * error * trace
+        trace = jnp.where(terminated | truncated, 0, self.gamma * self.decay * trace)
+        return td.Update(Traces(q, trace), target, error, q[before.state, action], chosen)
+
+
+class Replays(NamedTuple):
+    q: jax.Array
+    recent: tuple
+
+
+class DynaQ(Explorer):
+    """Plans with transitions drawn from the last 64."""
+
+    planning_steps: int = 3
+    room: ClassVar[int] = 64
+
+    def init(self, env, key):
+        entry = 0, 0, jnp.float32(0), 0, jnp.ones(env.num_actions, bool), False
+        return Replays(self.start(env), tuple(jnp.stack([x] * self.room) for x in entry))
+
+    def backup(self, q, state, action, reward, after, legal, terminated):
+        best = jnp.where(legal, q[after], -jnp.inf).max()
+        target = reward + jnp.where(terminated, 0, self.gamma * best)
+        return q.at[state, action].add(self.alpha * (target - q[state, action]))
+
+    def learn(self, memory, transition, key):
+        before, action, reward, after, terminated, _ = transition
+        entry = before.state, action, reward, after.state, after.legal, terminated
+        slot = before.step % self.room
+        recent = jax.tree.map(lambda kept, new: kept.at[slot].set(new), memory.recent, entry)
+
+        def plan(i, q):
+            known = jnp.minimum(after.step, self.room)
+            drawn = jax.random.randint(jax.random.fold_in(key, i), (), 0, known)
+            return self.backup(q, *(column[drawn] for column in recent))
+
+        q = jax.lax.fori_loop(0, self.planning_steps, plan, self.backup(memory.q, *entry))
+        return td.Update(Replays(q, recent), value=q[before.state, action])
+
+
+BUILT_IN = [
+    td.Sarsa,
+    td.QLearning,
+    td.ExpectedSarsa,
+    td.DoubleQLearning,
+    td.DoubleExpectedSarsa,
+    td.TD0,
+    td.MonteCarlo,
+]
+OFF_POLICY = td.QLearning, td.DoubleQLearning, DynaQ
+SETTINGS = {"alpha": td.vary([0, 0.02]), "gamma": 0.5, "initial_value": 1.0}
+
+
+@pytest.fixture(scope="module", params=[*BUILT_IN, QSigma, SarsaLambda, DynaQ])
+def kind(request):
+    return request.param
+
+
+def sweep(kind, engine, **options):
+    options = {"steps": 8_000, "runs": 16, "record": kind.table} | options
+    ds = td.sweep(TANGLE, kind(**SETTINGS), max_episode_steps=9, engine=engine, **options)
+    assert ds.attrs["engine"] == engine
+    return ds
+
+
+@pytest.fixture(scope="module", params=["xla", "kernel"])
+def ds(request, kind):
+    return sweep(kind, request.param)
+
+
+def test_a_step_size_of_zero_learns_nothing(kind, ds):
+    assert (ds[kind.table].sel(alpha=0) == 1).all()
+
+
+def test_illegal_entries_are_never_touched(kind, ds):
+    touched = (ds[kind.table].sel(alpha=0.02) != 1).any("run")
+    np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
+
+
+def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
+    learned = ds[kind.table].sel(alpha=0.02).mean("run").values
+    if kind.table == "v":
+        np.testing.assert_allclose(learned, td.exact.evaluate(TANGLE, gamma=0.5).v, atol=0.1)
+        return
+    exact = td.exact.solve(TANGLE, 0.5, epsilon=0 if kind in OFF_POLICY else 0.1)
+    taken = exact.policy > 0.5
+    np.testing.assert_allclose(learned[taken], exact.q[taken], atol=0.1)
+
+
+def test_a_run_depends_on_its_number_alone(kind, ds):
+    shifted = sweep(kind, ds.attrs["engine"], runs=range(11, 27))[kind.table]
+    shared = {"run": slice(11, 15)}
+    np.testing.assert_array_equal(shifted.sel(shared), ds[kind.table].sel(shared))
+    assert len(np.unique(ds.total_reward.sel(alpha=0.02))) == 16
+
+
+def test_a_user_s_rule_sweeps_its_own_field():
+    agents = {
+        "both": QSigma(alpha=0.5, sigma=td.vary([1, 0])),
+        "Sarsa": td.Sarsa(alpha=0.5),
+    }
+    q = td.sweep(TANGLE, agents, steps=200, runs=4, engine="kernel").q
+    np.testing.assert_array_equal(q.sel(agent="both", sigma=1), q.sel(agent="Sarsa", sigma=1))
+    assert not np.array_equal(q.sel(agent="both", sigma=0), q.sel(agent="Sarsa", sigma=0))
+
+
+def test_whole_table_traces_against_numpy():
+    agent = SarsaLambda(alpha=0.3, gamma=0.9, decay=0.8)
+    run = td.sweep(TANGLE, agent, episodes=30, engine="kernel").sel(run=0)
+    steps = td.replay(TANGLE, agent, run)
+    q, trace = np.zeros((2, *LEGAL.shape))
+    for row, chosen in zip(steps.itertuples(), np.roll(steps.action, -1), strict=True):
+        ahead = 0 if row.terminated else 0.9 * q[row.next_state, chosen]
+        trace[row.state, row.action] = 1
+        q += 0.3 * (row.reward + ahead - q[row.state, row.action]) * trace
+        trace *= 0 if row.terminated else 0.9 * 0.8
+    np.testing.assert_allclose(run.q, q, atol=1e-4)
+
+
+@pytest.mark.parametrize("built_in", BUILT_IN)
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("alpha", 1.5),
+        ("alpha", np.nan),
+        ("alpha", "0.1"),
+        ("alpha", [0.1, 0.2]),
+        ("alpha", td.vary([0.1, -0.1])),
+        ("alpha", Linear(2, 0, 10, clock="step")),
+        ("alpha", optax.constant_schedule(0.1)),
+        ("epsilon", -0.1),
+        ("gamma", 1.01),
+        ("initial_value", np.inf),
+        ("initial_value", td.vary([0, np.inf])),
+        ("policy", "greedy"),
+        ("policy", [0.5, 0.6]),
+    ],
+)
+def test_a_bad_field_is_refused_by_name(built_in, name, value):
+    with pytest.raises((ValueError, TypeError), match=name):
+        built_in(**{"alpha": 0.1, name: value})
+
+
+class Ranked(td.policies.Policy):
+    needs_values = True
+
+    def probabilities(self, options):
+        return options.best() / options.best().sum()
+
+
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (lambda: td.Sarsa(), "alpha"),
+        (lambda: td.Sarsa(alpha=0.1, epsilon=0.2, policy=Greedy()), "no effect"),
+        (lambda: td.TD0(alpha=0.1, epsilon=0.2), "no effect"),
+        (lambda: td.TD0(alpha=0.1, policy=EpsilonGreedy()), "no action values"),
+        (lambda: td.TD0(alpha=0.1, target_policy=Ranked()), "no action values"),
+        (lambda: td.TD0(alpha=0.1, policy=[1.0, 0], target_policy=[0.5, 0.5]), "never does"),
+        (lambda: td.TD0(alpha=0.1, policy=[0, 1], target_policy=[0, 1, 1]), "same problem"),
+        (lambda: td.MonteCarlo(alpha=0.1, first_visit="no"), "first_visit"),
+        (lambda: Softmax(-1), "temperature"),
+        (lambda: Inverse(clock="time"), "clock"),
+        (lambda: Linear(1, 0, 0, clock="step"), "over"),
+        (lambda: Exponential(1, 1.5, clock="step"), "decay"),
+    ],
+)
+def test_bad_combinations(build, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        build()
+
+
+@pytest.mark.parametrize(
+    "agent, message",
+    [
+        (td.Sarsa(alpha=0.1, initial_value=np.zeros(6)), "initial_value has shape"),
+        (td.TD0(alpha=0.1, policy=[0.5, 0.5]), "policy has shape"),
+        (td.TD0(alpha=0.1, policy=[1, 1, 1, 2, 3, 1]), "takes action 3"),
+        (td.ExpectedSarsa(alpha=0.1, target_policy=[3] * 6), "takes action 3"),
+    ],
+)
+def test_tables_must_fit_the_problem(agent, message):
+    with pytest.raises(ValueError, match=message):
+        td.sweep(TANGLE, agent, episodes=1)
