@@ -95,8 +95,8 @@ def parse_record(record: Any, agents: Iterable[Agent]) -> Recording:
             raise ValueError(f"record: no agent here learns {name!r}; they learn {learned}")
         wanted[name] = function
     return Recording(
-        tuple(item for item in wanted.items() if item[0] not in TABLES),
-        tuple(name for name in wanted if name in TABLES),
+        tuple((name, wanted[name]) for name in sorted(wanted) if name not in TABLES),
+        tuple(name for name in TABLES if name in wanted),
     )
 
 

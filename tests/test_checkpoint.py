@@ -3,6 +3,8 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, output_of, python, recut
 
@@ -105,6 +107,20 @@ def test_edited_code_is_noticed(path):
             return super().step(state, action, key)._replace(reward=-2.0)
 
     assert_refused(path, "differs in: code", env=Edited())
+
+
+def test_an_edit_to_a_large_constant_is_noticed(tmp_path):
+    def corridor_paying(rewards):
+        class Paying(Corridor):
+            def step(self, state, action, key):
+                return super().step(state, action, key)._replace(reward=jnp.asarray(rewards)[state])
+
+        return Paying()
+
+    path, rewards = tmp_path / "checkpoint", -np.arange(1, 5000, dtype=np.float32)
+    first = sweep(env=corridor_paying(rewards), checkpoint=path)
+    assert_same_bits(sweep(env=corridor_paying(rewards.copy()), checkpoint=path), first)
+    assert_refused(path, "differs in: code", env=corridor_paying(rewards - (rewards == -4)))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -194,7 +195,7 @@ def test_a_fault_names_its_run_and_keeps_the_finished_ones(engine):
     env = Conveyor(length=td.vary([3, 20]))
     with pytest.raises(td.SweepError, match="TD0, length=20, run 4, after 8 .*range") as caught:
         td.sweep(env, TD0, episodes=2, runs=[4], engine=engine)
-    so_far = caught.value.results.sel(run=4)
+    so_far = pickle.loads(pickle.dumps(caught.value)).results.sel(run=4)
     assert not so_far.finished.sel(length=20)
     assert so_far.v.sel(length=20).isnull().all()
     assert so_far.episode_length.sel(length=20).isnull().all()
@@ -270,6 +271,7 @@ def test_progress_goes_to_stderr_when_asked(capsys):
         ({"runs": "many"}, "runs"),
         ({"runs": range(-1, 3)}, "runs"),
         ({"runs": [2**31]}, "runs"),
+        ({"runs": range(10**30)}, "runs"),
         ({"seed": -1}, "seed"),
         ({"seed": 2**32}, "seed"),
         ({"engine": "fast"}, "engine"),

@@ -1,6 +1,7 @@
 """The course of a sweep: agree on the blocks, take up saved work, run the rest."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -62,12 +63,12 @@ class Driver:
                 self._work(results, bar)
             except ConnectionError as error:
                 self.reason, self.error = failure(str(error)), error
-        dataset = results.dataset(attrs, partial=self.reason is not None)
         if self.reason is None:
-            return dataset
+            return results.dataset(attrs, partial=False)
+        so_far = functools.partial(results.dataset, attrs, partial=True)
         if self.reason.kind == Kind.INTERRUPT:
-            raise SweepInterrupted("the finished runs are in this exception's .results", dataset)
-        raise SweepError(str(self.reason.arrays["message"]), dataset) from self.error
+            raise SweepInterrupted("the finished runs are in this exception's .results", so_far)
+        raise SweepError(str(self.reason.arrays["message"]), so_far) from self.error
 
     def _agree(self, stack: contextlib.ExitStack) -> list[int]:
         """Return the number of blocks in each job, as the checkpoint or the first host has it."""

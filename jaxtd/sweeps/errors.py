@@ -1,22 +1,27 @@
 """How a sweep ends early. Both exceptions carry the runs that had finished."""
 
+import functools
 from typing import Any
 
 
-class SweepError(RuntimeError):
-    """A run, the checkpoint or another host failed.
-
-    `results` is the dataset so far: unfinished runs are NaN, and False in its `finished`.
-    """
-
+class _Stopped(BaseException):
     def __init__(self, message: str, results: Any = None) -> None:
+        """`results` may be a function: filling gigabytes with NaN must not hold up Ctrl-C."""
         super().__init__(message)
-        self.results = results
+        self._results = results
+
+    @functools.cached_property
+    def results(self) -> Any:
+        """The dataset so far. Unfinished runs are NaN, and False in its `finished`."""
+        return self._results() if callable(self._results) else self._results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (*self.args, self.results)
 
 
-class SweepInterrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a sweep. `results` is as for `SweepError`."""
+class SweepError(_Stopped, RuntimeError):
+    """A run, the checkpoint or another host failed. `.results` is the dataset so far."""
 
-    def __init__(self, message: str, results: Any = None) -> None:
-        super().__init__(message)
-        self.results = results
+
+class SweepInterrupted(_Stopped, KeyboardInterrupt):
+    """Ctrl-C stopped a sweep. `.results` is the dataset so far."""

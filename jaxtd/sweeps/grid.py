@@ -102,7 +102,7 @@ def parse_runs(runs: Any) -> range | np.ndarray:
     if not np.iterable(runs):
         return range(require_count("runs", runs[()] if isinstance(runs, np.ndarray) else runs))
     ids = runs if isinstance(runs, range) else np.asarray(list(runs))
-    if len(ids) == 0:
+    if len(ids[:1]) == 0:
         raise ValueError("runs: the list of run ids is empty")
     if isinstance(ids, range):
         ends = ids[0], ids[-1]

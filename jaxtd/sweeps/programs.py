@@ -58,8 +58,12 @@ class Traced:
             return program.start(shared, inputs), rest
 
         traced = jax.jit(whole).trace(program.shared, program.inputs, self.state)
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
-        return hashlib.sha256(text.encode()).hexdigest()
+        lowered = traced.lower(lowering_platforms=("cpu",))
+        digest = hashlib.sha256(lowered.as_text().encode())
+        # Newer JAX leaves large constants out of the text, and has no public list of them.
+        for constant in getattr(lowered._lowering, "const_args", ()):
+            digest.update(np.asarray(constant).tobytes())
+        return digest.hexdigest()
 
 
 def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs) -> Traced:
