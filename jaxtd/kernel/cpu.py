@@ -144,9 +144,9 @@ class _Driver:
         return type_, self.code.element(type_, self.held[node], lane), at_home
 
     def _input(self, node: Node) -> tuple[str, ...]:
-        # The state far outgrows the vector registers. Volatile leaves it on the stack, where
+        # The state far outgrows the registers. Volatile leaves it on the stack, where
         # LLVM would otherwise copy it to and fro on every step.
-        return self.lanes.get(self.held[node], node.dtype, volatile=self.lanes.width > 1)
+        return self.lanes.get(self.held[node], node.dtype, volatile=True)
 
     def _put(self, node: Node, value: tuple[str, ...]) -> None:
         self.lanes.put(self.held[node], node.dtype, value)
