@@ -21,10 +21,9 @@ def as_scalar(value: Any, kind: str, what: str) -> Array:
 
 def as_like(old: Any, new: Any, what: str) -> Any:
     """Give `new` the dtypes of `old`, where that cannot change what it means."""
-    if jax.tree.structure(new) != jax.tree.structure(old):
-        raise TypeError(
-            f"{what} changed structure from {jax.tree.structure(old)} to {jax.tree.structure(new)}"
-        )
+    structures: list[Any] = [jax.tree.structure(tree) for tree in (old, new)]
+    if structures[0] != structures[1]:
+        raise TypeError(f"{what} changed structure from {structures[0]} to {structures[1]}")
 
     def convert(was: Array, now: Any) -> Array:
         now = jnp.asarray(now)

@@ -1,7 +1,6 @@
 """What an environment and an agent are, and what passes between them."""
 
 import abc
-import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -28,8 +27,12 @@ class Env(Component):
     """
 
     if TYPE_CHECKING:  # Type checkers would take these for arguments of the constructor.
-        num_states: int = dataclasses.field(init=False)
-        num_actions: int = dataclasses.field(init=False)
+
+        @property
+        def num_states(self) -> int: ...
+        @property
+        def num_actions(self) -> int: ...
+
     else:
         num_states: eqx.AbstractVar[int]
         num_actions: eqx.AbstractVar[int]

@@ -11,7 +11,7 @@ from kernel_harness import ROWS, assert_loop_matches_xla, generate, shaped_like
 
 from jaxtd.kernel.cpu import source
 from jaxtd.kernel.graph import walk
-from jaxtd.kernel.host import host_cpu, optimized
+from jaxtd.kernel.host import optimized
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
 

@@ -98,8 +98,8 @@ class KernelBatch:
         engine, rows = self._engine, self._rows
         if None in engine.parts:
             return map_rows(engine.finish, shared, [*rows.inputs, *rows.leaves]).state()[1]
-        return engine.outputs.unflatten(
-            [rows.leaves[k][:-1] for k in engine.parts if k is not None]
+        return jax.tree.unflatten(
+            engine.outputs, [rows.leaves[k][:-1] for k in engine.parts if k is not None]
         )
 
 

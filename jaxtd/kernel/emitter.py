@@ -183,8 +183,8 @@ class Emitter:
                 self.lanes.spill(value.dtype, values),
                 self._pointers(buffer, base, offset),
             )
-            for lane in range(self.lanes.width):
-                self.code.store(type_, scalar(lane), pointer(lane))
+            for k in range(self.lanes.width):
+                self.code.store(type_, scalar(k), pointer(k))
             return ()
         positions = self.lanes.slot(INDEX, self._positions(buffer, index))
         stored = self.lanes.slot(value.dtype, values)

@@ -121,7 +121,7 @@ def _build(
     else:
         running, results = results[0].item(), results[1:]
 
-    changes, effects = {}, []
+    changes, effects = dict[Node, Node](), []
     for old, new in zip(state, results, strict=True):
         if not isinstance(old, Table):
             pairs = zip(old.elements(), new.elements(), strict=True)

@@ -14,7 +14,7 @@ class Rows:
     def __init__(
         self, kernel: CpuKernel, count: int, inputs: list[np.ndarray], state: Any = None
     ) -> None:
-        """`inputs` and any `state` are leaves from `with_spare_row`. The state defaults to zeros."""
+        """`inputs` and any `state` are leaves from `with_spare_row`. No state means zeros."""
         self.kernel, self.count, self.inputs = kernel, count, inputs
         traced = kernel.traced
         shapes, self._structure = jax.tree.flatten(traced.state)
@@ -33,7 +33,7 @@ class Rows:
         return self.kernel.run(arrays, self.count, queue, ticks, width)
 
     def state(self) -> Any:
-        return self._structure.unflatten([leaf[:-1] for leaf in self.leaves])
+        return jax.tree.unflatten(self._structure, [leaf[:-1] for leaf in self.leaves])
 
 
 def with_spare_row(tree: Any, shapes: Any) -> list[np.ndarray]:
