@@ -18,6 +18,7 @@ from jaxtd.envs.validation import checked_model
 from jaxtd.fields import Vary, require_count
 from jaxtd.loop import Task
 from jaxtd.model import Model
+from jaxtd.run import Limits
 
 _BATCH = 1024
 _RETEST_BATCHES = 50
@@ -78,12 +79,14 @@ def _check_tracing(env: Env) -> None:
     """Trace the real run loop, which refuses wrong shapes and changing dtypes."""
     traced, static = eqx.partition(env, lambda leaf: isinstance(leaf, float) or eqx.is_array(leaf))
 
-    def start(traced: Env) -> Any:
-        return Task(eqx.combine(traced, static), QLearning(alpha=1.0)).start(jax.random.key(0))
+    def first_step(traced: Env) -> Any:
+        task = Task(eqx.combine(traced, static), QLearning(alpha=1.0))
+        limits = Limits(*(jnp.int32(1) for _ in Limits._fields))
+        return task.step(task.start(jax.random.key(0)), limits)
 
     generators = pickle.dumps((random.getstate(), np.random.get_state()))
     try:
-        jax.eval_shape(start, traced)
+        jax.eval_shape(first_step, traced)
     except jax.errors.TracerArrayConversionError as error:
         advice = "NumPy was given a traced value. Use jnp, as in jnp.asarray(TABLE)[state]"
         raise TypeError(f"{_culprit(error)}: {advice}") from error
