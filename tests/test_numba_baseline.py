@@ -8,7 +8,7 @@ from scripts.benchmarks.cases import Case
 from scripts.benchmarks.measure import agree
 
 CASES = [
-    Case("FrozenLake 8×8", "q_learning", 600, 400, gamma=0.99),
+    Case("FrozenLake", "q_learning", 600, 1_000, gamma=0.99),
     Case("slippery cliff", "sarsa", 400, 60, (0.2,)),
     Case("Taxi", "expected_sarsa", 200, 300),
     Case("maximization bias", "double_expected_sarsa", 3_000, 100, power=0.3),

@@ -60,10 +60,11 @@ def _random_mdp(states):
 PROBLEMS = {
     "cliff": lambda: (td.envs.CliffWalking(), numba_td.cliff_walking()),
     "user's cliff": lambda: (Cliff(), numba_td.cliff_walking()),
-    "user's lake": lambda: _with_own_model(SlipperyLake()),
+    "user's lake": lambda: (SlipperyLake(), problem("FrozenLake 8×8")[1]),
     "random walk": lambda: _with_own_model(td.envs.RandomWalk()),
     "random walk of 19": lambda: _with_own_model(td.envs.RandomWalk(19)),
     "maximization bias": lambda: (td.envs.MaximizationBias(), numba_td.maximization_bias()),
+    "FrozenLake": lambda: _gymnasium("FrozenLake-v1"),
     "FrozenLake 8×8": lambda: _gymnasium("FrozenLake-v1", map_name="8x8"),
     "slippery cliff": lambda: _gymnasium("CliffWalking-v1", is_slippery=True),
     "Taxi": lambda: _gymnasium(

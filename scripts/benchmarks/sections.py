@@ -175,7 +175,7 @@ def latency(report, scale):
     report.row("A new process and a sweep of 10 runs", best_process("-c", SMALL_SWEEP))
     report.row("That sweep, repeated", 1e3 * min([clock(small_sweep)[0] for _ in range(4)][1:]))
     with tempfile.TemporaryDirectory() as folder:
-        words = "sweep cliff --agent sarsa --alpha 0.5 --episodes 100 --runs 10"
+        words = "sweep cliff-walking --agent sarsa --alpha 0.5 --episodes 100 --runs 10"
         command = "-m", "jaxtd", *words.split(), "--out", folder
         report.row("`jaxtd sweep` of 10 runs, with its files", best_process(*command))
 
