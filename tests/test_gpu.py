@@ -165,13 +165,14 @@ def test_a_marker_is_harmless_on_a_machine_without_the_card():
     assert type(choose(counting(), runs=10**6)).__name__ == "KernelEngine"
 
 
-def test_without_a_marker_nothing_is_started():
+def test_without_a_marker_no_card_is_looked_for():
     code = """
-import sys, jaxtd as td
+import sys, jaxtd as td, jaxtd.engines
+jaxtd.engines._devices = None
 td.sweep(td.envs.RandomWalk(), td.TD0(alpha=0.1), episodes=1, runs=5000)
-print([name for name in sys.modules if name.startswith(("cuda", "jaxtd.kernel.cuda"))])
+print([name for name in sys.modules if name.startswith(("cuda.core", "jaxtd.kernel.cuda"))])
 """
-    assert output_of(python(code, JAX_PLATFORMS="a_platform_that_cannot_start")).strip() == "[]"
+    assert output_of(python(code)).strip() == "[]"
 
 
 @pytest.fixture

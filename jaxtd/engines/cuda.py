@@ -56,6 +56,7 @@ class CudaEngine(Engine):
             card = min(self._batches, key=lambda card: len(self._batches[card]))
             stream = card.stream()
             self._batches[card].add(stream)
+            self._batches[card] = self._batches.pop(card)  # It now loses ties.
         count = len(jax.tree.leaves(inputs)[0])
         own = to_card(stream, count, inputs, self.program.inputs)
         if state is None:
@@ -88,7 +89,7 @@ class CudaBatch:
 
     def state(self) -> Any:
         """Return the state. Tables leave the card only if they are indexed or made arrays."""
-        return self._rows.structure.unflatten(map(_fetch_if_small, self._rows.leaves))
+        return jax.tree.map(_fetch_if_small, self._rows.state())
 
     def finish(self, shared: Any) -> Any:
         rows = self._rows

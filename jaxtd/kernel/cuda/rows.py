@@ -76,7 +76,7 @@ class CardRows:
         traced = kernel.traced
         self.stream, self.count, self.inputs = stream, count, inputs
         self._kernel, self._block_bytes = kernel.on(stream.card)
-        shapes, self.structure = jax.tree.flatten(traced.state)
+        shapes, self._structure = jax.tree.flatten(traced.state)
         self.leaves = state or [CardArray(stream, (count, *x.shape), x.dtype) for x in shapes]
         self._shared = [
             CardArray(stream, x.shape, x.dtype) for x in traced.buffers[: traced.given]
@@ -108,6 +108,9 @@ class CardRows:
         self.stream.download(self._unfinished, unfinished)
         return queue[unfinished]
 
+    def state(self) -> Any:
+        return jax.tree.unflatten(self._structure, self.leaves)
+
 
 def map_on_card(
     kernel: GpuKernel, stream: Stream, count: int, shared: Any, inputs: list[CardArray]
@@ -116,4 +119,4 @@ def map_on_card(
     rows = CardRows(kernel, stream, count, inputs)
     rows.share(shared)
     rows.run(np.arange(count), 1)
-    return rows.structure.unflatten(rows.leaves)[1]
+    return rows.state()[1]
