@@ -138,13 +138,16 @@ assert used == set(jax.devices())
     python(code, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
 
 
-def test_the_kernel_starts_no_xla_backend():
+def test_the_kernel_has_xla_compile_nothing():
     code = """
-import jaxtd as td
-ds = td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=2, device="cpu")
-assert ds.attrs["engine"] == "kernel"
+import jax, jaxtd as td
+events = []
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+for engine, compiles in ("auto", False), ("xla", True):
+    td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=2, device="cpu", engine=engine)
+    assert any("backend_compile" in name for name in events) == compiles
 """
-    python(code, JAX_PLATFORMS="a_platform_that_cannot_start")
+    python(code)
 
 
 def test_auto_takes_the_kernel_and_engines_are_kept():
@@ -165,12 +168,12 @@ def test_auto_falls_back_with_one_warning_and_kernel_raises():
         lambda *_: jnp.float32(0), lambda limit, _, x: x < limit, step, lambda *x: x[2],
         INTEGER, INTEGER,
     )  # fmt: skip
-    with pytest.warns(UserWarning, match=r"(?s)XLA.*fft.*test_xla_engine.py"):
+    with pytest.warns(UserWarning, match=r"(?s)XLA.*(fft|complex).*test_xla_engine.py"):
         engine = choose(program, runs=1)
     assert complete(engine.batch(np.int32(5), np.int32([0])), 5) == [24]
     with warnings.catch_warnings(action="error"):
         assert choose(program, runs=1) is engine
-    with pytest.raises(Unsupported, match="fft"):
+    with pytest.raises(Unsupported, match="fft|complex"):
         choose(program, engine="kernel", runs=1)
 
 

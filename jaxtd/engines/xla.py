@@ -128,7 +128,7 @@ class _Code(NamedTuple):
 
 def _jit(start: Any, running: Any, step: Any, finish: Any, tuning: Tuning, device: Any) -> _Code:
     """With the device fixed, one compilation serves NumPy arguments and JAX ones alike."""
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.device_put(np.int32(0), device).sharding
     jit = functools.partial(jax.jit, in_shardings=place, out_shardings=place)
     advance = functools.partial(_advance, running, step, tuning)
     return _Code(

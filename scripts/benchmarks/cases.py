@@ -5,10 +5,10 @@ import functools
 
 import gymnasium
 import numpy as np
-from examples.cliff import Cliff
-from examples.slippery_lake import SlipperyLake
 
 import jaxtd as td
+from examples.cliff import Cliff
+from examples.slippery_lake import SlipperyLake
 
 from . import numba_td
 
