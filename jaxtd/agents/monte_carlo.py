@@ -75,7 +75,7 @@ class MonteCarlo(Prediction):
         reward = jnp.where(transition.truncated, target, transition.reward)
         memory = memory._replace(
             gathered=memory.gathered + memory.discount * reward,
-            disdistinct=memory.discount * self.gamma,
+            discount=memory.discount * self.gamma,
         )
         long = (before.step + 1) % LONGEST_STRETCH == 0
         settle = ended | long | (memory.discount < SMALLEST_DISCOUNT)
@@ -127,5 +127,5 @@ def _settle(memory: Memory, settle: Array, ended: Array) -> Memory:
         pending=pending,
         distinct=jnp.where(ended, 0, memory.distinct),
         gathered=jnp.where(settle, 0, memory.gathered),
-        disdistinct=jnp.where(settle, 1, memory.discount),
+        discount=jnp.where(settle, 1, memory.discount),
     )

@@ -24,7 +24,9 @@ def curve(
     by_step = ds.attrs.get("steps") is not None
     if f"{name}_mean" in ds and f"{name}_std" in ds:
         mean, std = ds[f"{name}_mean"], ds[f"{name}_std"]
-        runs = ds.sizes["run"] if "run" in ds.dims else ds.attrs["runs"]
+        if "run" not in ds.dims:
+            raise ValueError("curve: a reduced dataset needs its `run` dimension, to count runs")
+        runs = ds.sizes["run"]
         return as_dataset(mean, Summary(mean.values, std.values, 0.0, runs), confidence)
     curves = [str(key) for key, variable in ds.data_vars.items() if "episode" in variable.dims]
     if name not in curves and not (by_step and name == "episodes"):
