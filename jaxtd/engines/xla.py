@@ -43,13 +43,17 @@ class Tuning(NamedTuple):
     compiler_options: dict[str, Any]
 
 
-# The default schedule hands kernels to other threads, which costs more than they do.
 CPU = Tuning(
     (4, 16, 64, 256),
     16,
     False,
     2**14,
-    {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    {
+        # The default hands kernels to other threads, which costs more than they do.
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        # Without this, a table that is read and then written may be copied at each step.
+        "xla_cpu_copy_insertion_use_region_analysis": True,
+    },
 )
 GPU = Tuning(
     (2**6, 2**10, 2**13, 2**16, 2**18),
