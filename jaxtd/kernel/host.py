@@ -52,7 +52,7 @@ def optimized(text: str, machine: Any) -> Any:
 
     The graph is already simplified, so LLVM's other passes would only cost time.
     """
-    module = llvm.parse_assembly(text, context=llvm.create_context())
+    module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
