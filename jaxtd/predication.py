@@ -202,17 +202,17 @@ def _is_costly(jaxpr: Any) -> bool:
 def _run_if_any(closed: Any, arguments: Sequence[Any], active: Array) -> list[_Result]:
     """Do what `_run` does, and skip the work when no lane is active."""
     origins: list[Any] = []
+    jax.eval_shape(lambda: origins.extend(x.otherwise for x in _run(closed, arguments, active)))
 
-    def run() -> list[Any]:
-        results = _run(closed, arguments, active)
-        origins[:] = [otherwise for _, otherwise in results]
-        return [value for value, _ in results]
+    def run_once(loop: tuple[Array, list[Any]]) -> tuple[Array, list[Any]]:
+        carried = dict(zip(map(id, origins), loop[1], strict=True))
+        results = _run(closed, [carried.get(id(x), x) for x in arguments], active)
+        return jnp.bool_(False), [value for value, _ in results]
 
-    def skip() -> list[Any]:
-        pairs = zip(origins, closed.out_avals, strict=True)
-        return [jnp.zeros(aval.shape, aval.dtype) if x is None else x for x, aval in pairs]
-
-    values = lax.switch((~any_lane(active)).astype(jnp.int32), [run, skip])
+    pairs = zip(origins, closed.out_avals, strict=True)
+    skipped = [jnp.zeros(aval.shape, aval.dtype) if x is None else x for x, aval in pairs]
+    # A loop of one turn or none, since XLA may copy the tables that pass through a branch.
+    _, values = lax.while_loop(lambda loop: loop[0], run_once, (any_lane(active), skipped))
     return [_Result(*pair) for pair in zip(values, origins, strict=True)]
 
 
