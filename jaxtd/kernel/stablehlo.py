@@ -43,7 +43,7 @@ class Operation:
     @functools.cached_property
     def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         """The shape and dtype of each result."""
-        return [_read_type(str(result.type)) for result in self.results]
+        return [_read_type(str(result.type), self.name) for result in self.results]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,7 +72,7 @@ class Operation:
 
     def array(self, name: str) -> np.ndarray:
         attribute = self._source.attributes[name]
-        shape, dtype = _read_type(str(attribute.type))
+        shape, dtype = _read_type(str(attribute.type), self.name)
         if attribute.is_splat:
             return np.broadcast_to(np.array(attribute).flat[0].astype(dtype), shape)
         return np.array(attribute).astype(dtype, copy=False).reshape(shape)
@@ -124,8 +124,8 @@ def _register_passes() -> None:
 
 
 @functools.lru_cache(1024)
-def _read_type(text: str) -> tuple[tuple[int, ...], np.dtype]:
+def _read_type(text: str, operation: str) -> tuple[tuple[int, ...], np.dtype]:
     found = re.fullmatch(r"tensor<((?:\d+x)*)(\w+)>", text)
     if not found or found[2] not in DTYPES:
-        raise Unsupported(f"values of type {text}")
+        raise Unsupported(f"{operation} with a result of type {text}")
     return tuple(int(n) for n in found[1].split("x")[:-1]), DTYPES[found[2]]
