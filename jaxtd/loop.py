@@ -36,7 +36,8 @@ class Task:
         state = self._reset(streams, zero)
         memory = jax.tree.map(jnp.asarray, self.agent.init(self.env, init_key))
         observation = self._observe(state, zero, zero)
-        action = self._act(memory, observation, streams.agent_keys(zero)[0])
+        streams, act_key, _ = streams.agent_keys()
+        action = self._act(memory, observation, act_key)
         run = Run(
             streams, state, action, memory, zero, zero, zero, nothing, nothing, zero,
             tuple(nothing) if self.track_errors else (),
@@ -70,7 +71,7 @@ class Task:
         # anyway, and its row is the one that `act` needs, so one load serves both.
         seen = _where(truncated, outcome.state, state)
         after = self._observe(seen, steps, run.episodes)
-        act_key, learn_key = run.streams.agent_keys(steps)
+        streams, act_key, learn_key = run.streams.agent_keys()
         transition = Transition(before, action, reward, after, terminated, truncated)
         update = self.agent.learn(run.memory, transition, learn_key)
         memory = as_like(run.memory, update.memory, f"{type(self.agent).__name__}.learn's memory")
@@ -111,6 +112,7 @@ class Task:
         )
         return run._replace(
             records=self._keep(run, moment, limits.first_slot),
+            streams=streams,
             state=state,
             action=next_action,
             steps=steps,

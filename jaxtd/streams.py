@@ -1,4 +1,4 @@
-"""A run's random numbers. Each key depends only on the run and a count, never on other draws."""
+"""A run's random numbers. They depend on the run and the step, never on what was drawn before."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,12 @@ from jax import Array
 
 
 class Streams(NamedTuple):
-    """Separate Threefry keys, as pairs of uint32, so that agents meet the same luck."""
+    """Separate streams for the agent and the environment, so that agents meet the same luck."""
 
-    agent: Array
+    agent: tuple[Array, ...]
+    """The four words of a xoshiro128++ generator. Threefry takes four times the operations."""
     steps: Array
+    """A Threefry key, as two uint32."""
     resets: Array
 
     def step_key(self, step: Array) -> Array:
@@ -20,16 +22,30 @@ class Streams(NamedTuple):
     def reset_key(self, episode: Array) -> Array:
         return _counter_key(self.resets, episode)
 
-    def agent_keys(self, step: Array) -> tuple[Array, Array]:
-        """Return keys for `act` and `learn`. One Threefry block gives each a fresh first word."""
-        words = jax.random.key_data(jax.random.fold_in(_as_key(self.agent), step))
-        return _as_key(words), _as_key(words[::-1])
+    def agent_keys(self) -> tuple["Streams", Array, Array]:
+        """Move on by a step, and return keys for `act` and `learn`, each led by a fresh word."""
+        state, first = xoshiro(self.agent)
+        state, second = xoshiro(state)
+        keys = _as_key(jnp.stack([first, second])), _as_key(jnp.stack([second, first]))
+        return self._replace(agent=state), *keys
+
+
+def xoshiro(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+    """Return the next state and the output of xoshiro128++ (Blackman and Vigna, 2021)."""
+    a, b, c, d = state
+    c, d, output = c ^ a, d ^ b, _rotate(a + d, 7) + a
+    return (a ^ d, b ^ c, c ^ (b << 9), _rotate(d, 11)), output
+
+
+def _rotate(word: Array, bits: int) -> Array:
+    return (word << bits) | (word >> (32 - bits))
 
 
 def split_streams(key: Array) -> tuple[Streams, Array]:
     """Return a run's streams, and a key for the agent's `init`."""
-    agent, init, steps, resets = jax.random.key_data(jax.random.split(key, 4))
-    return Streams(agent, steps, resets), _as_key(init)
+    # Threefry's blocks are distinct, so the generator never starts from all zeros.
+    low, high, init, steps, resets = jax.random.key_data(jax.random.split(key, 5))
+    return Streams((*low, *high), steps, resets), _as_key(init)
 
 
 def run_key(seed: Array, run: Array) -> Array:

@@ -114,7 +114,7 @@ def clock(observation: Observation, visits: Array | None) -> Clock:
 def uniform_from(key: Array) -> Array:
     """Return a number in [0, 1) from the top 24 bits of an agent's key.
 
-    The loop has just hashed that key, so `jax.random.uniform` would only hash it again.
+    The loop's keys are random already, so `jax.random.uniform`'s hash would be wasted.
     """
     return (jax.random.key_data(key)[0] >> 8).astype(jnp.float32) * 2.0**-24
 

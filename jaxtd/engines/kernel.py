@@ -1,5 +1,6 @@
 """The kernel engine on a CPU: one run per SIMD lane, one batch per core."""
 
+import collections
 import functools
 import time
 from typing import Any
@@ -15,8 +16,8 @@ from jaxtd.kernel.program import trace_loop, trace_map
 from jaxtd.kernel.rows import Rows, map_rows, with_spare_row
 
 SLICE_SECONDS = 0.02
-WORTH_COMPILING_SECONDS = 0.15
-"""A batch that has run this long at an ill-fitting width compiles a better one."""
+WORTH_COMPILING_SECONDS = 0.05
+"""A width is compiled once others have stood in for it this long, which is what that takes."""
 
 
 class KernelEngine(Engine):
@@ -36,6 +37,7 @@ class KernelEngine(Engine):
         )
         self.lanes = self.loop.widths[-1]
         self.ticks_per_slice = 16
+        self.misfit_seconds: dict[int, float] = collections.defaultdict(float)
 
         # Outputs that are simply parts of the state need no code and no copy.
         finish = jax.jit(program.finish).trace(shared, inputs, self.state)
@@ -66,7 +68,6 @@ class KernelBatch:
     def __init__(self, engine: KernelEngine, rows: Rows) -> None:
         self._engine, self._rows = engine, rows
         self._queue = np.arange(0)
-        self._misfit_seconds = 0.0
 
     def advance(self, shared: Any) -> bool:
         engine = self._engine
@@ -77,7 +78,7 @@ class KernelBatch:
         ticks, began = engine.ticks_per_slice, time.perf_counter()
         self._queue = self._rows.run(shared, self._queue, ticks, width)
         elapsed = time.perf_counter() - began
-        self._misfit_seconds += elapsed * (width != best)
+        engine.misfit_seconds[best] += elapsed * (width != best)
         if len(self._queue) or elapsed > SLICE_SECONDS:
             engine.ticks_per_slice = max(1, int(ticks * min(8, SLICE_SECONDS / elapsed)))
         return bool(len(self._queue))
@@ -85,9 +86,8 @@ class KernelBatch:
     def _widths(self) -> tuple[int, int]:
         """Return the best width for the runs that are left, and the one to use."""
         loop, runs = self._engine.loop, len(self._queue)
-        # Up to two runs are quicker one after the other, as scalars.
-        best = 1 if runs <= 2 else next((w for w in loop.widths if w >= runs), loop.widths[-1])
-        if not loop.compiled or self._misfit_seconds > WORTH_COMPILING_SECONDS:
+        best = next((width for width in loop.widths if width >= runs), loop.widths[-1])
+        if not loop.compiled or self._engine.misfit_seconds[best] > WORTH_COMPILING_SECONDS:
             return best, best
         return best, min(list(loop.compiled), key=functools.partial(_distance, best))
 

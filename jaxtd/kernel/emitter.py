@@ -36,7 +36,7 @@ class Emitter:
         self.lanes, self.register, self.code = lanes, lanes.register, lanes.register.code
         self._address, self._row, self._alive, self._leaf = address, row, alive, leaf
         self._known: ChainMap[Any, Any] = ChainMap(dict(given or {}))
-        """Values by node, and pointers and rows by where they lead."""
+        """Values by node, and loaded rows by where they came from."""
 
     def run(self, roots: Sequence[Node]) -> list[Value]:
         """Emit what the roots need, and return their values."""
@@ -138,11 +138,7 @@ class Emitter:
 
     def _pointers(self, buffer: Buffer, base: Node, offset: int) -> PerLane:
         """Return each lane's pointer to element base + offset."""
-        key = "positions", buffer.per_run and buffer.size, base
-        if key not in self._known:
-            positions = self._positions(buffer, base)
-            self._known[key] = self.lanes.spill(INDEX, positions)
-        position = self._known[key]
+        position = self.lanes.scalars(INDEX, self._positions(buffer, base))
         return lambda lane: self._address(buffer, position(lane), offset)
 
     def _load(self, node: Node) -> Value:
@@ -180,7 +176,7 @@ class Emitter:
         values = self._value(value)
         if mask.is_(True):
             scalar, pointer = (
-                self.lanes.spill(value.dtype, values),
+                self.lanes.scalars(value.dtype, values),
                 self._pointers(buffer, base, offset),
             )
             for k in range(self.lanes.width):

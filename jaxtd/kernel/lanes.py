@@ -68,14 +68,14 @@ class Lanes:
         stored = [code.load(type_, place, volatile=volatile) for place in places]
         return tuple(self.register.from_stored(dtype, part) for part in stored)
 
-    def spill(self, dtype: np.dtype, value: Value) -> PerLane:
+    def scalars(self, dtype: np.dtype, value: Value) -> PerLane:
         """Return a function that emits one lane as a scalar, as memory would hold it."""
-        code, type_ = self.register.code, scalar_type(dtype)
-        if self.register.lanes == 1:
-            return lambda lane: self.register.to_stored(dtype, value[lane])
-        # Loads from the stack leave the vector units free. Volatile keeps them as loads.
-        slot = self.slot(dtype, value)
-        return lambda lane: code.load(type_, code.element(type_, slot, str(lane)), volatile=True)
+        lanes, type_ = self.register.lanes, self.register.of(scalar_type(dtype))
+        stored = [self.register.to_stored(dtype, part) for part in value]
+        if lanes == 1:
+            return stored.__getitem__
+        emit = self.register.code.value
+        return lambda k: emit(f"extractelement {type_} {stored[k // lanes]}, i32 {k % lanes}")
 
     @contextlib.contextmanager
     def each_lane(self, bits: str) -> Iterator[str]:

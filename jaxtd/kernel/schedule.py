@@ -12,7 +12,7 @@ from jaxtd.kernel.graph import MEMORY, Node, walk
 Guard = tuple[Node, bool]
 """A condition, and the value it must have."""
 
-WORTH_A_BRANCH = 32
+WORTH_A_BRANCH = 100
 """Cheaper work is done in every lane: a wrong guess at a branch would cost more."""
 COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, "div": 3, "rem": 6}
 LATENCIES = {

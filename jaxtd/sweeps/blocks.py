@@ -39,7 +39,8 @@ def count_blocks(request: Request, job: Job, engine: Engine, hosts: int) -> int:
     runs = len(job.cells) * len(request.runs)
     largest = max(min(most_runs, most_bytes // size_in_bytes(job.traced.state)), lanes)
     rounds = -(-runs // (largest * workers))
-    return min(rounds * workers, -(-runs // lanes))
+    # Even a few runs gain from another worker, since narrower code takes each step sooner.
+    return min(rounds * workers, -(-runs // lanes) if request.reduce else runs)
 
 
 def cut_blocks(

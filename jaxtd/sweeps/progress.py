@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import sys
 from typing import Any
 
 from jaxtd.sweeps.pieces import Kind, Piece
@@ -20,6 +21,7 @@ class Progress:
                 total=sum(self.sizes),
                 initial=sum(self.done.values()),
                 delay=0.5 if delayed else 0,
+                mininterval=0.1 if sys.stderr.isatty() else 10,
                 smoothing=0.05,
                 bar_format="{percentage:3.0f}%|{bar}| {total:,} runs [{elapsed}, {remaining} left]",
             )
