@@ -14,6 +14,7 @@ from .agents import MonteCarlo as MonteCarlo
 from .agents import QLearning as QLearning
 from .agents import Sarsa as Sarsa
 from .agents import TDControl as TDControl
+from .check import check_env as check_env
 from .core import Agent as Agent
 from .core import Env as Env
 from .core import Observation as Observation
@@ -30,4 +31,3 @@ from .sweeps.errors import SweepError as SweepError
 from .sweeps.errors import SweepInterrupted as SweepInterrupted
 from .sweeps.replays import replay as replay
 from .training import train as train
-from .check import check_env as check_env

@@ -7,6 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 
+def clip(index: Array, size: int) -> Array:
+    """Bring an index into range, which also lets the kernel drop its bounds checks."""
+    return jnp.minimum(index.astype(jnp.uint32), size - 1).astype(jnp.int32)
+
+
 def as_scalar(value: Any, kind: str, what: str) -> Array:
     """Return one int32 ("i"), float32 ("f") or boolean ("b"), or raise naming `what`."""
     dtype, accepted, noun = {

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.conform import as_like, as_scalar
+from jaxtd.conform import as_like, as_scalar, clip
 from jaxtd.core import Agent, Env, Observation, Step, Transition
 from jaxtd.run import Episode, Fault, Limits, Moment, Run, Sum
 from jaxtd.streams import Streams, split_streams
@@ -55,7 +55,7 @@ class Task:
     def step(self, run: Run, limits: Limits) -> Run:
         """Take one action, learn from it and choose the next."""
         before = self._observe(run.state, run.steps, run.episodes)
-        action = _clip(run.action, self.env.num_actions)
+        action = clip(run.action, self.env.num_actions)
         outcome = self._step_env(run.state, action, run.streams.step_key(run.steps))
         reward, terminated = jnp.asarray(outcome.reward), jnp.asarray(outcome.terminated)
         length = run.episode_length + 1
@@ -176,17 +176,17 @@ class Task:
                 f"{type(self.env).__name__}.legal_actions must return "
                 f"{self.env.num_actions} booleans, not shape {legal.shape}"
             )
-        return Observation(_clip(self._index(state), self.env.num_states), legal, steps, episodes)
+        return Observation(clip(self._index(state), self.env.num_states), legal, steps, episodes)
 
     def _act(self, memory: Any, observation: Observation, key: Array) -> Array:
         action = self.agent.act(memory, observation, key)
         return as_scalar(action, "i", f"{type(self.agent).__name__}.act's action")
 
     def _out_of_range(self, state: Any) -> Array:
-        return _clip(self._index(state), self.env.num_states) != self._index(state)
+        return clip(self._index(state), self.env.num_states) != self._index(state)
 
     def _illegal(self, observation: Observation, action: Array) -> Array:
-        within = _clip(action, self.env.num_actions)
+        within = clip(action, self.env.num_actions)
         return (within != action) | ~observation.legal[within]
 
     def _fault(self, state: Any, observation: Observation, action: Array) -> Array:
@@ -197,11 +197,6 @@ class Task:
                 Fault.ILLEGAL_ACTION: self._illegal(observation, action),
             }
         )
-
-
-def _clip(index: Array, size: int) -> Array:
-    """Bring an index into range, which also lets the kernel drop its bounds checks."""
-    return jnp.minimum(index.astype(jnp.uint32), size - 1).astype(jnp.int32)
 
 
 def _where(condition: Array, if_true: Any, if_false: Any) -> Any:

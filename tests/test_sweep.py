@@ -150,10 +150,10 @@ def test_new_values_compile_nothing(engine):
     def sweep(env, agent, **options):
         return td.sweep(env, agent, engine=engine, **options)
 
-    sweep(Counted(length=td.vary([2, 3])), td.TD0(alpha=0.1), episodes=3, runs=4)
+    sweep(Counted(length=td.vary([2, 3])), td.TD0(alpha=0.1), episodes=300, runs=4)
     before = len(traces)
     env = Counted(length=td.vary([4, 5, 6]), reward=np.float32(2))
-    sweep(env, td.TD0(alpha=td.vary([0.2, 0.3]), gamma=0.9), episodes=1200, seed=9)
+    sweep(env, td.TD0(alpha=td.vary([0.2, 0.3]), gamma=0.9), episodes=900, seed=9)
     agents = {"a": td.TD0(alpha=1), "b": td.TD0(alpha=np.array(0.7), initial_value=3)}
     ds = sweep(env, agents, steps=60, runs=2)
     assert len(traces) == before

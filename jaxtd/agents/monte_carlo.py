@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxtd.agents.prediction import Prediction
 from jaxtd.agents.tabular import Table
+from jaxtd.conform import clip
 from jaxtd.core import Env, Transition, Update
 from jaxtd.fields import Vary
 from jaxtd.schedules import counts_visits
@@ -56,7 +57,7 @@ class MonteCarlo(Prediction):
 
     def init(self, env: Env, key: Array) -> Memory:
         pending = jnp.broadcast_to(jnp.float32(UNVISITED), (env.num_states, len(UNVISITED)))
-        visited = jnp.zeros(env.num_states, jnp.int32)
+        visited = jnp.zeros(env.num_states + 1, jnp.int32)  # Every step writes the next entry.
         table = super().init(env, key)
         return Memory(table, pending, visited, jnp.int32(0), jnp.float32(0), jnp.float32(1))
 
@@ -100,7 +101,7 @@ class MonteCarlo(Prediction):
         return memory._replace(
             table=table,
             pending=memory.pending.at[state].set(jnp.stack(row)),
-            visited=memory.visited.at[memory.distinct].set(state),
+            visited=memory.visited.at[clip(memory.distinct, len(memory.visited))].set(state),
             distinct=memory.distinct + (seen == 0),
         )
 
@@ -110,7 +111,7 @@ def _settle(memory: Memory, settle: Array, ended: Array) -> Memory:
 
     def settle_state(i: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
         values, pending = tables
-        state = memory.visited[i]
+        state = clip(memory.visited[clip(i, len(values))], len(values))
         keep, known, weight, seen = pending[state]
         known += weight * memory.gathered
         value = jnp.where(ended, keep * values[state] + known, values[state])

@@ -25,7 +25,7 @@ class KernelEngine(Engine):
 
     name = "kernel"
     batch_runs = 8192
-    batch_bytes = 2**25
+    batch_bytes = 2**23
 
     def __init__(self, program: Program) -> None:
         self.program, cpu = program, host_cpu()

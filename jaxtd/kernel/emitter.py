@@ -35,6 +35,7 @@ class Emitter:
     ) -> None:
         self.lanes, self.register, self.code = lanes, lanes.register, lanes.register.code
         self._address, self._row, self._alive, self._leaf = address, row, alive, leaf
+        self._deferred: dict[Node, list[Node]] = {}
         self._known: ChainMap[Any, Any] = ChainMap(dict(given or {}))
         """Values by node, and loaded rows by where they came from."""
 
@@ -42,6 +43,7 @@ class Emitter:
         """Emit what the roots need, and return their values."""
         self._schedule = Schedule(roots, [x for x in self._known if isinstance(x, Node)])
         self._emit(self._schedule.steps)
+        self._store_deferred()
         return [self._value(root) for root in roots]
 
     def update(
@@ -59,6 +61,7 @@ class Emitter:
                 if old in set(waiting.values()) or any(x not in self._known for x in readers):
                     self._value(old)  # Read it before it is overwritten.
                 put(old, self._value(waiting.pop(old)))
+        self._store_deferred()
 
     def _value(self, node: Node) -> Value:
         if node.constant:
@@ -170,25 +173,41 @@ class Emitter:
         return load.detail, 1
 
     def _store(self, node: Node) -> Value:
-        _, mask, index, value = node.args
-        buffer, type_ = buffer_of(node), scalar_type(value.dtype)
-        base, offset = index.split_offset()
-        values = self._value(value)
+        mask = node.args[1]
         if mask.is_(True):
-            scalar, pointer = (
-                self.lanes.scalars(value.dtype, values),
-                self._pointers(buffer, base, offset),
-            )
-            for k in range(self.lanes.width):
-                self.code.store(type_, scalar(k), pointer(k))
-            return ()
-        positions = self.lanes.slot(INDEX, self._positions(buffer, index))
-        stored = self.lanes.slot(value.dtype, values)
-        with self.lanes.each_lane(self._meeting([(mask, True)])) as lane:
-            position = self.code.load("i32", self.code.element("i32", positions, lane))
-            one = self.code.load(type_, self.code.element(type_, stored, lane))
-            self.code.store(type_, one, self._address(buffer, position, 0))
+            self._store_all(node)
+        elif self._schedule.users[node]:
+            self._store_masked(mask, [node])
+        else:
+            # Nothing reads it in this pass, so it can share a loop with others of its mask.
+            for arg in node.args[1:]:
+                self._value(arg)
+            self._deferred.setdefault(mask, []).append(node)
         return ()
+
+    def _store_all(self, store: Node) -> None:
+        _, _, index, value = store.args
+        scalar = self.lanes.scalars(value.dtype, self._value(value))
+        pointer = self._pointers(buffer_of(store), *index.split_offset())
+        for lane in range(self.lanes.width):
+            self.code.store(scalar_type(value.dtype), scalar(lane), pointer(lane))
+
+    def _store_masked(self, mask: Node, stores: Sequence[Node]) -> None:
+        code, lanes, slots = self.code, self.lanes, []
+        for store in stores:
+            _, _, index, value = store.args
+            positions = lanes.slot(INDEX, self._positions(buffer_of(store), index))
+            slots.append((buffer_of(store), positions, lanes.slot(value.dtype, self._value(value))))
+        with lanes.each_lane(self._meeting([(mask, True)])) as lane:
+            for buffer, positions, values in slots:
+                type_ = scalar_type(buffer.dtype)
+                position = code.load("i32", code.element("i32", positions, lane))
+                scalar = code.load(type_, code.element(type_, values, lane))
+                code.store(type_, scalar, self._address(buffer, position, 0))
+
+    def _store_deferred(self) -> None:
+        while self._deferred:
+            self._store_masked(*self._deferred.popitem())
 
     def _loop(self, node: Node) -> list[str]:
         """Emit a loop, and return a slot with the final value of each carried scalar."""

@@ -7,6 +7,8 @@ functional too: a store gives a new version of a buffer, and a load names the ve
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -33,9 +35,9 @@ class Buffer:
     data: np.ndarray | None = None
     """The contents, if they are a constant of the program."""
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
 
 @dataclasses.dataclass(eq=False)

@@ -110,7 +110,7 @@ def _job(
     shared = Shared(seed, request.budget.limits(time_limit), tuple(arrays), truths)
     columns = Inputs(np.zeros(len(cells), np.int32), tuple(map(column, scalars)), truth)
     blueprint = Blueprint(layout, request.recording, time_limit is not None, request.record_steps)
-    traced = trace(blueprint, shared, columns)
+    traced = trace(blueprint, shared, columns, request.budget)
     env = fix(grid.env, first)
     return Job(label, traced, shared, columns, cells, (env.num_states, env.num_actions))
 

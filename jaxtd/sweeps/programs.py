@@ -12,11 +12,13 @@ from jaxtd.engines.base import Program
 from jaxtd.loop import Task
 from jaxtd.run import Limits, Run
 from jaxtd.streams import run_key
+from jaxtd.sweeps.budget import Budget
 from jaxtd.sweeps.layout import Blueprint
 
-MAX_SLOTS = 1000
+SLOTS = (100, 1000, 8000)
+"""Lengths of a run's record buffers. Unused slots cost cache, and each refill costs Python."""
 PAGE_BYTES = 2**16
-"""A run's record buffers hold `MAX_SLOTS` entries, or as many as fit in this."""
+"""The buffers are shorter if they would hold more than this."""
 
 
 class Shared(NamedTuple):
@@ -66,18 +68,21 @@ class Traced:
         return digest.hexdigest()
 
 
-def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs) -> Traced:
+def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs, budget: Budget) -> Traced:
     """Return the program for data like this. `inputs` has a leading axis of runs."""
+    known = budget.unit == "episodes" and blueprint.recording.names
+    slots = next((n for n in SLOTS if n >= budget.amount), SLOTS[-1]) if known else SLOTS[1]
     shared_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shared)
     input_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
     # These settings change what the same Python traces to.
     settings = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-    return _trace(blueprint, shared_shapes, input_shapes, settings)
+    return _trace(blueprint, shared_shapes, input_shapes, slots, settings)
 
 
 @functools.lru_cache(maxsize=128)
-def _trace(blueprint: Blueprint, shared: Shared, inputs: Inputs, settings: Any) -> Traced:
-    slots = MAX_SLOTS
+def _trace(
+    blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int, settings: Any
+) -> Traced:
     program = _program(blueprint, shared, inputs, slots)
     run = _shapes(program.start, shared, inputs)
     if size_in_bytes(run.records) > PAGE_BYTES:
