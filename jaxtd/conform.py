@@ -32,6 +32,8 @@ def as_like(old: Any, new: Any, what: str) -> Any:
 
     def convert(was: Array, now: Any) -> Array:
         now = jnp.asarray(now)
+        if (now.dtype, now.shape) == (was.dtype, was.shape):
+            return now
         narrowed = was.dtype.itemsize < min(now.dtype.itemsize, 4)
         if now.shape != was.shape or narrowed or (now.dtype.kind == "f") > (was.dtype.kind == "f"):
             raise TypeError(

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtd.conform import as_like, as_scalar, clip
 from jaxtd.core import Agent, Env, Observation, Step, Transition
 from jaxtd.run import Episode, Fault, Limits, Moment, Run, Sum
-from jaxtd.streams import Streams, split_streams
+from jaxtd.streams import Streams, close_keys, open_keys, split_streams
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Task:
         real, flag = nothing.high, jnp.bool_(False)
         entry = self._entry(run, Moment(zero, zero, zero, real, zero, flag, flag, real, real, real))
         blank = jax.tree.map(lambda x: jnp.zeros((self.slots, *x.shape), x.dtype), entry)
-        return run._replace(records=blank)
+        return close_keys(run._replace(records=blank))
 
     def running(self, run: Run, limits: Limits) -> Array:
         """Return whether the run has another step to take."""
@@ -54,6 +54,9 @@ class Task:
 
     def step(self, run: Run, limits: Limits) -> Run:
         """Take one action, learn from it and choose the next."""
+        return close_keys(self._advance(open_keys(run), limits))
+
+    def _advance(self, run: Run, limits: Limits) -> Run:
         before = self._observe(run.state, run.steps, run.episodes)
         action = clip(run.action, self.env.num_actions)
         outcome = self._step_env(run.state, action, run.streams.step_key(run.steps))

@@ -1,6 +1,6 @@
 """A run's random numbers. They depend on the run and the step, never on what was drawn before."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,31 @@ def split_streams(key: Array) -> tuple[Streams, Array]:
     # Threefry's blocks are distinct, so the generator never starts from all zeros.
     low, high, init, steps, resets = jax.random.key_data(jax.random.split(key, 5))
     return Streams((*low, *high), steps, resets), _as_key(init)
+
+
+class KeyWords(NamedTuple):
+    """A key that an environment or agent keeps, held as plain numbers between steps."""
+
+    words: Array
+
+
+def close_keys(tree: Any) -> Any:
+    """Replace each key by its `KeyWords`, since engines and checkpoints hold only numbers."""
+
+    def close(x: Any) -> Any:
+        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+        return KeyWords(jax.random.key_data(x)) if is_key else x
+
+    return jax.tree.map(close, tree)
+
+
+def open_keys(tree: Any) -> Any:
+    """Undo `close_keys`."""
+
+    def closed(x: Any) -> bool:
+        return isinstance(x, KeyWords)
+
+    return jax.tree.map(lambda x: _as_key(x.words) if closed(x) else x, tree, is_leaf=closed)
 
 
 def run_key(seed: Array, run: Array) -> Array:

@@ -19,6 +19,7 @@ from sweep_problems import (
 )
 
 import jaxtd as td
+import jaxtd.sweeps.blocks
 
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 TD0 = td.TD0(alpha=0.5)
@@ -223,6 +224,38 @@ def test_the_guard_applies_to_episode_budgets_only(monkeypatch):
     assert td.sweep(Treadmill(), TD0, steps=200).steps == 200
 
 
+def test_one_endless_run_stops_a_wide_sweep(monkeypatch):
+    stepped = []
+    totals = jaxtd.sweeps.blocks.totals
+    monkeypatch.setattr(
+        "jaxtd.sweeps.blocks.totals", lambda run: stepped.append(run.steps) or totals(run)
+    )
+    with pytest.raises(td.SweepError, match="after 10,000,000 steps.*max_episode_steps"):
+        td.sweep(Treadmill(), TD0, episodes=1, runs=5_000)
+    assert np.concatenate(stepped).sum(dtype=float) < 5_000 * 10**7 / 100
+
+
+@pytest.mark.parametrize("engine", ["kernel", "xla"])
+def test_a_state_may_hold_a_key(engine):
+    class Seeded(td.Env):
+        num_states, num_actions = 3, 1
+
+        def reset(self, key):
+            return jnp.int32(0), jax.random.key(5)
+
+        def index(self, state):
+            return state[0]
+
+        def step(self, state, action, key):
+            count, kept = state
+            reward = jax.random.randint(kept, (), 0, 1000)
+            return td.Step((count + 1, jax.random.fold_in(kept, 1)), reward, count == 1)
+
+    keys = jax.random.key(5), jax.random.fold_in(jax.random.key(5), 1)
+    expected = sum(jax.random.randint(key, (), 0, 1000) for key in keys)
+    assert td.sweep(Seeded(), TD0, episodes=3, engine=engine).mean_return == expected
+
+
 def test_running_out_of_steps_is_an_error(monkeypatch):
     for module in ("budget", "blocks"):
         monkeypatch.setattr(f"jaxtd.sweeps.{module}.MAX_STEPS", 100)
@@ -340,6 +373,7 @@ if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 settings = dict(jax.config.values)
 import jaxtd as td
+import jaxtd.sweeps.blocks
 from sweep_problems import SARSA, Conveyor
 ds = td.sweep(td.envs.CliffWalking(), SARSA, episodes=5, runs=70)
 td.save(ds, sys.argv[1])

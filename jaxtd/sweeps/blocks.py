@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtd.engines.base import Engine
-from jaxtd.run import MAX_STEPS, Fault, Run, Sum
+from jaxtd.run import EPISODE_GUARD, MAX_STEPS, Fault, Limits, Run, Sum
 from jaxtd.sweeps.budget import CAUSES, OUT_OF_STEPS, page_limits
 from jaxtd.sweeps.grid import axes_in
 from jaxtd.sweeps.jobs import Job, Request
@@ -18,6 +18,8 @@ from jaxtd.sweeps.pieces import Kind, Piece, failure
 from jaxtd.sweeps.programs import size_in_bytes
 
 SNAPSHOT_SECONDS = 2.0
+SUSPECT_EPISODE = 200_000
+"""A block follows its first episode of this length alone, to see whether it ends."""
 
 
 class Block(NamedTuple):
@@ -26,6 +28,14 @@ class Block(NamedTuple):
     engine: Engine
     start: int
     stop: int
+
+
+class Problem(NamedTuple):
+    """Why the run in a row of a block cannot finish."""
+
+    row: int
+    steps: int
+    cause: str
 
 
 def count_blocks(request: Request, job: Job, engine: Engine, hosts: int) -> int:
@@ -69,6 +79,7 @@ def run_block(
     batch = block.engine.batch(job.shared, inputs, state)
     slots = job.traced.slots if request.recording.names else MAX_STEPS
     last_snapshot = time.monotonic()
+    may_be_endless = job.shared.limits.episode_steps == EPISODE_GUARD
 
     while True:
         limits = page_limits(job.shared.limits, "episodes", page * slots, slots)
@@ -77,6 +88,9 @@ def run_block(
         spent = getattr(run, budget.unit)
         finished = (spent == budget.amount) & (run.fault == 0)
         problem = _find_fault(run, finished)
+        if may_be_endless and not problem and run.episode_length.max() > SUSPECT_EPISODE:
+            may_be_endless = False
+            problem = _follow_longest_episode(block, inputs, run, limits, stop)
         if problem or finished.all():
             break
         stopping = stop.is_set()
@@ -97,9 +111,10 @@ def run_block(
         if not np.isfinite(table).all():
             broken = ~np.isfinite(table).reshape(len(table), -1).all(1)
             finished &= ~broken
-            problem = problem or (int(broken.argmax()), CAUSES[Fault.NON_FINITE_VALUE])
+            row = int(broken.argmax())
+            problem = problem or Problem(row, int(run.steps[row]), CAUSES[Fault.NON_FINITE_VALUE])
     if problem:
-        yield failure(_report(request, block, run, *problem))
+        yield failure(_report(request, block, *problem))
     whole = finished.all()
     if request.reduce and not whole:
         return
@@ -136,21 +151,33 @@ def _page(request: Request, job: Job, run: Run, first: int) -> dict[str, np.ndar
     return page
 
 
-def _find_fault(run: Run, finished: np.ndarray) -> tuple[int, str] | None:
+def _follow_longest_episode(
+    block: Block, inputs: Any, run: Run, limits: Limits, stop: threading.Event
+) -> Problem | None:
+    """Step a copy of one run to its episode's end. Together, endless runs would take minutes."""
+    row = int(run.episode_length.argmax())
+    alone = jax.tree.map(lambda leaf: leaf[row : row + 1], (inputs, run))
+    last = np.array(run.episodes[row] + 1, np.int32)
+    shared = block.job.shared._replace(limits=limits._replace(episodes=last))
+    batch = block.engine.batch(shared, *alone)
+    while batch.advance(shared) and not stop.is_set():
+        pass
+    problem = _find_fault(batch.state(), np.array([True]))
+    return problem and problem._replace(row=row)
+
+
+def _find_fault(run: Run, finished: np.ndarray) -> Problem | None:
     for row in np.flatnonzero(run.fault)[:1]:
-        return int(row), CAUSES[Fault(int(run.fault[row]))]
+        return Problem(int(row), int(run.steps[row]), CAUSES[Fault(int(run.fault[row]))])
     for row in np.flatnonzero((run.steps == MAX_STEPS) & ~finished)[:1]:
-        return int(row), OUT_OF_STEPS
+        return Problem(int(row), MAX_STEPS, OUT_OF_STEPS)
     return None
 
 
-def _report(request: Request, block: Block, run: Run, row: int, cause: str) -> str:
+def _report(request: Request, block: Block, row: int, steps: int, cause: str) -> str:
     grid, job = request.grid, block.job
     position, setting = divmod(block.start + row, len(job.cells))
     own = axes_in((grid.env, grid.agents[job.label]))
     values = grid.setting(job.cells[setting, 0])
     where = [job.label, *(f"{name}={values[name]}" for name in own)]
-    return (
-        f"{', '.join(where)}, run {request.run_ids[position]}, "
-        f"after {run.steps[row]:,} steps: {cause}"
-    )
+    return f"{', '.join(where)}, run {request.run_ids[position]}, after {steps:,} steps: {cause}"
