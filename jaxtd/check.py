@@ -161,7 +161,8 @@ class _Explorer:
         """Take a batch of steps from these rows, with a random legal action unless one is given."""
         picked = [[leaf[lane] for leaf in leaves] for leaves, lane in map(self.found.get, rows)]  # type: ignore[misc]
         spread = np.arange(_BATCH) % len(rows)
-        states = self.jax.tree.unflatten(_structure, np.array(x)[spread] for x in zip(*picked, strict=True))
+        columns = [np.array(x)[spread] for x in zip(*picked, strict=True)]
+        states = jax.tree.unflatten(self._structure, columns)
         after, *rest = jax.device_get(self._step(states, np.full(_BATCH, action), self._keys()))
         got = _Samples(*rest)
 
