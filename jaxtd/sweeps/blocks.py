@@ -79,7 +79,7 @@ def run_block(
     batch = block.engine.batch(job.shared, inputs, state)
     slots = job.traced.slots if request.recording.names else MAX_STEPS
     last_snapshot = time.monotonic()
-    may_be_endless = job.shared.limits.episode_steps == EPISODE_GUARD
+    may_be_endless = int(job.shared.limits.episode_steps) == EPISODE_GUARD
 
     while True:
         limits = page_limits(job.shared.limits, "episodes", page * slots, slots)
@@ -157,7 +157,7 @@ def _follow_longest_episode(
     """Step a copy of one run to its episode's end. Together, endless runs would take minutes."""
     row = int(run.episode_length.argmax())
     alone = jax.tree.map(lambda leaf: leaf[row : row + 1], (inputs, run))
-    last = np.array(run.episodes[row] + 1, np.int32)
+    last: Any = np.array(run.episodes[row] + 1, np.int32)
     shared = block.job.shared._replace(limits=limits._replace(episodes=last))
     batch = block.engine.batch(shared, *alone)
     while batch.advance(shared) and not stop.is_set():
