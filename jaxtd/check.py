@@ -1,9 +1,6 @@
 """Finding the usual mistakes in an environment before a sweep does."""
 
-import os
-import pickle
-import random
-import traceback
+import re
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,10 +12,11 @@ from jax import Array
 from jaxtd.agents import QLearning
 from jaxtd.core import Env
 from jaxtd.envs.validation import checked_model
-from jaxtd.fields import Vary, require_count
+from jaxtd.fields import Vary, is_swept, require_count
 from jaxtd.loop import Task
 from jaxtd.model import Model
 from jaxtd.run import Limits
+from jaxtd.tracing import FROZEN_DRAW, explained
 
 _BATCH = 1024
 _RETEST_BATCHES = 50
@@ -49,8 +47,7 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
         raise TypeError(f"check_env takes an instance of a td.Env subclass, not {env!r}")
     rounds = -(-require_count("steps", steps) // _BATCH)
     rng = np.random.default_rng(require_count("seed", seed, 0, 2**32 - 1))
-    swept = any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(env))
-    for position in (0, -1) if swept else (0,):
+    for position in (0, -1) if is_swept(env) else (0,):
         setting = _setting(env, position)
         require_count("num_states", setting.num_states)
         require_count("num_actions", setting.num_actions)
@@ -68,9 +65,7 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
 
 def _setting(env: Env, position: int) -> Env:
     def choose(leaf: Any) -> Any:
-        if not isinstance(leaf, Vary):
-            return leaf
-        return float(leaf.values[position]) if leaf.real else leaf.values[position]
+        return leaf.typed(leaf.values[position]) if isinstance(leaf, Vary) else leaf
 
     return jax.tree.map(choose, env)
 
@@ -84,31 +79,14 @@ def _check_tracing(env: Env) -> None:
         limits = Limits(*(jnp.int32(1) for _ in Limits._fields))
         return task.step(task.start(jax.random.key(0)), limits)
 
-    generators = pickle.dumps((random.getstate(), np.random.get_state()))
-    try:
-        jax.eval_shape(first_step, traced)
-    except jax.errors.TracerArrayConversionError as error:
-        advice = "NumPy was given a traced value. Use jnp, as in jnp.asarray(TABLE)[state]"
-        raise TypeError(f"{_culprit(error)}: {advice}") from error
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"{_culprit(error)}: Python needs a plain value here, but states, actions and float "
-            "fields are traced. Use jnp.where or jax.lax.cond for `if`, & | ~ for and/or/not, "
-            "jnp.minimum for min, jax.lax.while_loop for a loop, and jnp.array([...])[i] for a list"
-        ) from error
-    if generators != pickle.dumps((random.getstate(), np.random.get_state())):
-        raise ValueError(
-            f"{type(env).__name__} draws from `random` or `np.random`, which happens only once, "
-            "while compiling. Use jax.random with the key"
-        )
+    def trace() -> str:
+        with explained(type(env).__name__):
+            text = str(jax.make_jaxpr(lambda x: first_step(x))(traced))
+        return re.sub(r"0x\w+", "", text)
 
-
-def _culprit(error: Exception) -> str:
-    """Name the innermost line outside JAX and NumPy."""
-    libraries = tuple(package.__path__[0] + os.sep for package in (jax, np, eqx))
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = [frame for frame in frames if not frame.filename.startswith(libraries)][-1]
-    return f"{frame.filename}, line {frame.lineno}, `{frame.line}`"
+    # A generator of the environment's own shows as a constant that differs each time.
+    if trace() != trace():
+        raise ValueError(f"{type(env).__name__} {FROZEN_DRAW}")
 
 
 class _Explorer:

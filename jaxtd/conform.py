@@ -17,7 +17,7 @@ def as_scalar(value: Any, kind: str, what: str) -> Array:
     dtype, accepted, noun = {
         "i": (jnp.int32, "biu", "integer"),
         "f": (jnp.float32, "biuf", "number"),
-        "b": (jnp.bool_, "biu", "boolean"),
+        "b": (jnp.bool_, "b", "boolean"),
     }[kind]
     if not jnp.isscalar(value) or jnp.result_type(value).kind not in accepted:
         raise TypeError(f"{what} must be one {noun}, not {value!r}")

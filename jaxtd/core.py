@@ -1,6 +1,7 @@
 """What an environment and an agent are, and what passes between them."""
 
 import abc
+import math
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -55,7 +56,7 @@ class Env(Component):
 
     def time_limit(self) -> int | None:
         """Return the `max_episode_steps` that applies when the caller gives none."""
-        return None
+        return getattr(self, "max_episode_steps", None)
 
     def model(self) -> Model:
         """Return the exact dynamics, for `td.exact` and for recording `rms_error`."""
@@ -91,10 +92,10 @@ class Update(NamedTuple):
     """What an agent made of a transition."""
 
     memory: Any
-    target: ArrayLike = 0.0
-    error: ArrayLike = 0.0
-    value: ArrayLike = 0.0
-    """The entry just written. The run stops with an error if it is not finite."""
+    target: ArrayLike = math.nan
+    error: ArrayLike = math.nan
+    value: ArrayLike | None = None
+    """The entry just written, by default that of S and A. The run stops if it is not finite."""
     next_action: Array | None = None
     """A′, if the update has already chosen it. Otherwise the loop calls `act`."""
 

@@ -1,6 +1,8 @@
 """Hyperparameters: the fields of agents and environments, their grids and their checks."""
 
 import dataclasses
+import functools
+import inspect
 import numbers
 import re
 from collections.abc import Iterable
@@ -19,6 +21,10 @@ class Vary:
     name: str | None = None
     real: bool = False
     """Whether the values stand for floats, even if they were typed as whole numbers."""
+
+    def typed(self, value: Any) -> Any:
+        """Return one of the values as the field would hold it."""
+        return float(value) if self.real else value
 
 
 def vary(values: Iterable[float], name: str | None = None) -> Any:
@@ -46,11 +52,30 @@ class Component(eqx.Module):
 
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
+            _require_live_default(type(self), field.name)
             value = getattr(self, field.name)
             if isinstance(value, Vary):
                 _check_grid(field.name, value.values)
             if re.search(r"\bfloat\b", str(field.type)):
                 object.__setattr__(self, field.name, _as_real(value))
+
+
+@functools.lru_cache(1024)
+def _require_live_default(kind: type, name: str) -> None:
+    """Raise if a subclass sets an inherited field in a way that dataclasses would ignore."""
+    owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+    if owner is None or not any(name in inspect.get_annotations(b) for b in owner.__mro__[1:]):
+        return
+    if name not in inspect.get_annotations(owner) or "__init__" not in vars(owner):
+        raise TypeError(
+            f"{owner.__name__} sets {name} in its class body, where that would be ignored. Pass "
+            f"{name}=... when you make it, or for an agent annotate it: `{name}: float = ...`"
+        )
+
+
+def is_swept(tree: Any) -> bool:
+    """Return whether there is a grid anywhere in `tree`."""
+    return any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(tree))
 
 
 def _as_real(value: Any) -> Any:

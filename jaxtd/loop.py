@@ -79,6 +79,8 @@ class Task:
         update = self.agent.learn(run.memory, transition, learn_key)
         memory = as_like(run.memory, update.memory, f"{type(self.agent).__name__}.learn's memory")
 
+        value = self._entry_of(memory, transition) if update.value is None else update.value
+
         observation = self._observe(state, steps, episodes)
         next_action = jax.lax.cond(
             ended | (update.next_action is None),
@@ -93,7 +95,7 @@ class Task:
                 Fault.NON_FINITE_REWARD: ~jnp.isfinite(reward),
                 Fault.STATE_OUT_OF_RANGE: self._out_of_range(seen) | self._out_of_range(state),
                 Fault.NO_LEGAL_ACTION: ~(after.legal.any() & observation.legal.any()),
-                Fault.NON_FINITE_VALUE: ~jnp.isfinite(update.value),
+                Fault.NON_FINITE_VALUE: ~jnp.isfinite(value),
                 Fault.ILLEGAL_ACTION: self._illegal(observation, next_action),
                 Fault.ENDLESS_EPISODE: too_long & (not self.time_limited),
             }
@@ -101,7 +103,7 @@ class Task:
         gained = run.episode_reward.add(reward)
         error = jnp.asarray(update.error, jnp.float32)
         errors = tuple(a + b for a, b in zip(run.episode_errors, (error, abs(error)), strict=False))
-        learned = (jnp.asarray(x, jnp.float32) for x in (update.target, error, update.value))
+        learned = (jnp.asarray(x, jnp.float32) for x in (update.target, error, value))
         moment = Moment(
             run.episodes, before.state, action, reward, self._index(outcome.state),
             terminated, truncated, *learned,
@@ -127,6 +129,13 @@ class Task:
             episode_errors=_zero_if(ended, errors),
             fault=fault,
         )
+
+    def _entry_of(self, memory: Any, transition: Transition) -> Any:
+        """Return Q(S, A) or V(S), or 0 if the agent has no such table."""
+        table = self.agent.values(memory)
+        if not (isinstance(table, Array) and table.ndim in (1, 2)):
+            return 0.0
+        return table[(transition.before.state, transition.action)[: table.ndim]]
 
     def _keep(self, run: Run, moment: Moment, first_slot: Array) -> Any:
         """Return the records after a step. `run` has not moved on to the next episode yet."""
@@ -173,11 +182,11 @@ class Task:
         return as_scalar(self.env.index(state), "i", what)
 
     def _observe(self, state: Any, steps: Array, episodes: Array) -> Observation:
-        legal = jnp.asarray(self.env.legal_actions(state), bool)
-        if legal.shape != (self.env.num_actions,):
+        legal = jnp.asarray(self.env.legal_actions(state))
+        if legal.shape != (self.env.num_actions,) or legal.dtype != bool:
             raise TypeError(
                 f"{type(self.env).__name__}.legal_actions must return "
-                f"{self.env.num_actions} booleans, not shape {legal.shape}"
+                f"{self.env.num_actions} booleans, not {legal.dtype} of shape {legal.shape}"
             )
         return Observation(clip(self._index(state), self.env.num_states), legal, steps, episodes)
 

@@ -43,9 +43,13 @@ class Policy(Component):
     def probabilities(self, options: Options) -> Array:
         """Return π(a | s) for every action."""
 
+    def distribution(self, options: Options) -> Array:
+        """Return the probabilities, scaled to sum to 1 over the legal actions."""
+        return _spread(jnp.where(options.legal, self.probabilities(options), 0))
+
     def sample(self, options: Options, uniform: Array) -> Array:
         """Return the action that a uniform number in [0, 1) selects."""
-        return _pick(self.probabilities(options), uniform)
+        return _pick(jnp.where(options.legal, self.probabilities(options), 0), uniform)
 
     def expectation(self, options: Options) -> Array:
         """Return Σ π(a | s) Q(s, a)."""
@@ -53,7 +57,7 @@ class Policy(Component):
 
     def average(self, options: Options, values: Array) -> Array:
         """Return Σ π(a | s) values[a], for values other than those that π is based on."""
-        return jnp.where(options.legal, self.probabilities(options) * values, 0).sum()
+        return jnp.where(options.legal, self.distribution(options) * values, 0).sum()
 
     def check_shape(self, num_states: int, num_actions: int) -> None:
         """Raise if the policy does not fit a problem of this size."""

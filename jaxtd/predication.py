@@ -112,6 +112,11 @@ def _apply(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     return _RULES.get(name, _plain)(equation, operands, active)
 
 
+def calls_host(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Return whether a function prints or calls back, which masking cannot take back."""
+    return any(map(_calls_host, jax.make_jaxpr(function)(*arguments).jaxpr.eqns))
+
+
 def _calls_host(equation: Any) -> bool:
     """A print or an error check must keep the branch that guards it."""
     if equation.effects or "callback" in equation.primitive.name:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Agent, Env
-from jaxtd.fields import Vary
+from jaxtd.fields import is_swept
 from jaxtd.predication import call, while_loop
 from jaxtd.recording import parse_record
 from jaxtd.run import Fault, Limits
@@ -55,7 +55,7 @@ def train(
     budget = parse_budget(episodes, steps, max_episode_steps)
     recording = parse_record(record, [agent])
     layout, scalars, arrays = split(env, agent)
-    if any(isinstance(scalar, Vary) for scalar in scalars):
+    if is_swept(scalars):
         raise TypeError("train takes one setting: use td.sweep for td.vary, or jax.vmap over train")
     truth = None
     if recording.needs_truth:

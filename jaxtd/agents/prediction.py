@@ -57,8 +57,8 @@ class TD0(Prediction):
         before, action, ratio = transition.before, transition.action, None
         if self.target_policy is not None:
             options = self.options(memory, before)
-            ratio = self.target_policy.probabilities(options)[action]
-            ratio /= self.behaviour().probabilities(options)[action]
+            ratio = self.target_policy.distribution(options)[action]
+            ratio /= self.behaviour().distribution(options)[action]
         target = self.target(transition, memory.values[transition.after.state])
         return self.move(memory, before.state, target, before, ratio)
 

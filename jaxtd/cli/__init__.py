@@ -49,13 +49,15 @@ def sweep(
         list[str],
         Option(metavar="NAMES", help=f"Repeated or with commas, from: {', '.join(AGENTS)}."),
     ],
-    alpha: Annotated[str, Option(metavar="GRID", help="The step size.")],
+    alpha: Annotated[list[str], Option(metavar="GRID", help="The step size.")],
     epsilon: Annotated[
-        str | None, Option(metavar="GRID", help="The chance of exploring; 0.1 by default.")
+        list[str] | None, Option(metavar="GRID", help="The chance of exploring; 0.1 by default.")
     ] = None,
-    gamma: Annotated[str | None, Option(metavar="GRID", help="The discount; 1 by default.")] = None,
+    gamma: Annotated[
+        list[str] | None, Option(metavar="GRID", help="The discount; 1 by default.")
+    ] = None,
     initial_value: Annotated[
-        str | None, Option(metavar="GRID", help="What the table starts at; 0 by default.")
+        list[str] | None, Option(metavar="GRID", help="What the table starts at; 0 by default.")
     ] = None,
     env_option: Annotated[
         list[str] | None,

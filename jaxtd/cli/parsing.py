@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Iterable
+from configparser import ConfigParser
 from decimal import Decimal, DecimalException
 from pathlib import Path
 from typing import Any
@@ -58,12 +59,12 @@ def split_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for names in given for name in names.split(",")]
 
 
-def build_agents(names: list[str], **grids: str | None) -> dict[str, Any]:
+def build_agents(names: list[str], **grids: list[str] | None) -> dict[str, Any]:
     """Return the named agents, each with the fields that were given."""
     fields = {
-        field: _number_or_axis(f"--{field.replace('_', '-')}", text)
-        for field, text in grids.items()
-        if text is not None
+        field: _number_or_axis(f"--{field.replace('_', '-')}", ",".join(texts))
+        for field, texts in grids.items()
+        if texts
     }
     agents: dict[str, Any] = {}
     for given in split_names(names):
@@ -122,8 +123,8 @@ def _number_or_axis(option: str, text: str) -> Any:
 
 
 def _option_value(key: str, text: str) -> Any:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
+    if text.lower() in ConfigParser.BOOLEAN_STATES and text.isalpha():
+        return ConfigParser.BOOLEAN_STATES[text.lower()]
     if text.removeprefix("-").isdecimal():
         return int(text)
     if set(text) <= set("0123456789+-.e,:"):

@@ -163,10 +163,19 @@ def _advance(
 ) -> tuple[Any, Array, Array, Array]:
     """Step the lanes for `rounds` rounds, or until idle ones have wasted `patience` steps."""
 
-    @jax.vmap
-    def step_lanes(inputs: Any, state: Any, going: Array) -> Any:
+    def step_lane(lane: tuple[Any, Any, Array]) -> Any:
+        inputs, state, going = lane
         going &= running(shared, inputs, state)
-        return predication.when(going, functools.partial(step, shared, inputs), state)
+        move = functools.partial(step, shared, inputs)
+        if in_turn:
+            return lax.cond(going, functools.partial(predication.call, move), lambda x: x, state)
+        return predication.when(going, move, state)
+
+    # Under `vmap`, a print or an error check would fire in idle lanes and untaken branches too.
+    in_turn = predication.calls_host(step, shared, *jax.tree.map(lambda x: x[0], (inputs, state)))
+
+    def step_lanes(*lanes: Any) -> Any:
+        return lax.map(step_lane, lanes) if in_turn else jax.vmap(step_lane)(lanes)
 
     def one_round(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
         state, going, done, wasted = carry

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxtd.core import Env, Step
 from jaxtd.envs.validation import checked_model
-from jaxtd.fields import Vary
+from jaxtd.fields import is_swept
 from jaxtd.model import Model
 
 
@@ -42,7 +42,7 @@ class FiniteEnv(Env):
         return self.transition(state, action, _draw(self.probabilities(state, action), key))
 
     def model(self) -> Model:
-        if any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(self)):
+        if is_swept(self):
             raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
 
         def outcomes(state: Array, action: Array) -> tuple[Any, ...]:

@@ -118,10 +118,6 @@ class GridWorld(FiniteEnv):
         return self.cells == ord(START)
 
     @property
-    def goals(self) -> np.ndarray:
-        return self.cells == ord(GOAL)
-
-    @property
     def walls(self) -> np.ndarray:
         return self.cells == ord(WALL)
 
@@ -134,6 +130,8 @@ class GridWorld(FiniteEnv):
 
     def reset(self, key: Array) -> Array:
         return self.first_states.draw(key)
+
+    model = FiniteEnv.model  # `reset` draws from `start`, only faster.
 
     def probabilities(self, state: Array, action: Array) -> Any:
         turns = [1.0] if self.slip is None else [1 - self.slip, self.slip / 2, self.slip / 2]

@@ -50,3 +50,5 @@ class MaximizationBias(FiniteEnv):
         mean = self.transition(state, action, jnp.int32(0))
         noise = self.reward_std * jax.random.normal(key, dtype=jnp.float32)
         return mean._replace(reward=mean.reward + jnp.where(state == B, noise, 0))
+
+    model = FiniteEnv.model  # The noise leaves the mean reward as it is.

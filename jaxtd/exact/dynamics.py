@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import sparse
 
 from jaxtd.core import Env
 from jaxtd.exact.chains import Chain, NeverEnds, reached
-from jaxtd.fields import Vary, require_between
+from jaxtd.fields import is_swept, require_between
 from jaxtd.model import Model
 
 
@@ -122,12 +121,26 @@ def fraction(name: str, value: Any) -> float:
 
 def require_one_setting(name: str, tree: Any) -> None:
     """Raise if there is a grid anywhere in `tree`."""
-    if any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(tree)):
+    if is_swept(tree):
         raise TypeError(f"{name} holds td.vary(...), but this takes one setting at a time")
+
+
+def _require_own_model(kind: type[Env]) -> None:
+    """Raise if a subclass changed the dynamics and kept the model of its parent's."""
+    for base in kind.__mro__:
+        if "model" in vars(base):
+            return
+        for method in {"step", "reset"} & vars(base).keys():
+            if kind.model is not Env.model:
+                raise TypeError(
+                    f"{base.__name__} overrides {method}, so the model() that it inherits may not "
+                    "describe it. Define model() too; `return super().model()` if it still holds"
+                )
 
 
 def _checked_model(problem: Env | Model) -> Model:
     if isinstance(problem, Env):
+        _require_own_model(type(problem))
         require_one_setting("env", problem)
         problem = problem.model()
     if not isinstance(problem, Model):

@@ -152,7 +152,7 @@ def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
 
     def row(state: jax.Array, values: jax.Array, legal: jax.Array) -> jax.Array:
         start = Clock(jnp.int32(0), jnp.int32(0), None)
-        return policy.probabilities(Options(state, values, legal, start))
+        return policy.distribution(Options(state, values, legal, start))
 
     states = np.arange(len(q), dtype=np.int32)
     return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))

@@ -101,6 +101,9 @@ def _held_out(scores: np.ndarray, confidence: float) -> np.ndarray:
     """
     if len(scores) < 2:
         return np.full(3, np.nan)
+    if scores.shape[1] == 1:  # With nothing to pick, there is no bias.
+        summary = Summary.of(scores[:, 0])
+        return np.array([summary.mean, *summary.bounds(confidence)])
     halves, estimates = (scores[0::2], scores[1::2]), []
     for picking, scoring in (halves, halves[::-1]):
         summary = Summary.of(scoring[:, picking.mean(0).argmax()])

@@ -46,7 +46,7 @@ def sweep(
             id alone.
         max_episode_steps: A time limit, in place of the environment's own.
         engine: "auto", "kernel" or "xla".
-        device: Where to run, as `jaxtd.engines.choose` takes it.
+        device: "cpu", "gpu", a `jax.Device` or a list of them.
         record: Any of "episode_return", "episode_length", "rms_error", "td_error",
             "abs_td_error", "q", "v", functions of a `td.Episode`, and dicts of such functions.
             The default is the first two and the agent's table.

@@ -92,7 +92,7 @@ def fix(tree: Any, setting: Mapping[Any, Any]) -> Any:
     def choose(leaf: Any) -> Any:
         if not (isinstance(leaf, Vary) and leaf.name in setting):
             return leaf
-        return float(setting[leaf.name]) if leaf.real else setting[leaf.name]
+        return leaf.typed(setting[leaf.name])
 
     return jax.tree.map(choose, tree)
 

@@ -84,14 +84,19 @@ def split(env: Env, agent: Agent) -> Split:
         elif isinstance(leaf, Vary | np.ndarray | jax.Array):
             roles.append(Role.SCALAR)
             scalars.append(leaf)
-        elif type(leaf).__hash__ is None:
+        elif type(leaf).__hash__ is None or _hashed_by_identity(leaf):
             raise TypeError(
                 f"{field_name(path)} holds a {type(leaf).__name__}, which can change. Fields may "
-                "hold numbers, arrays, containers of them, and anything hashable"
+                "hold numbers, arrays, containers of them, functions and frozen objects"
             )
         else:
             roles.append((type(leaf), leaf))
     return Split(Layout(structure, tuple(roles)), scalars, arrays)
+
+
+def _hashed_by_identity(leaf: Any) -> bool:
+    """Compiled code would be reused after such an object had changed."""
+    return type(leaf).__hash__ is object.__hash__ and not callable(leaf)
 
 
 def field_name(path: Sequence[Any]) -> str:

@@ -14,6 +14,7 @@ from jaxtd.run import Limits, Run
 from jaxtd.streams import run_key
 from jaxtd.sweeps.budget import Budget
 from jaxtd.sweeps.layout import Blueprint
+from jaxtd.tracing import explained
 
 SLOTS = (100, 1000, 8000)
 """Lengths of a run's record buffers. Unused slots cost cache, and each refill costs Python."""
@@ -96,7 +97,8 @@ def _trace(
 
 
 def _shapes(function: Any, *args: Any) -> Any:
-    results = jax.eval_shape(function, *args)
+    with explained("the environment or agent"):
+        results = jax.eval_shape(function, *args)
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
 
 
