@@ -87,7 +87,9 @@ class DynaQ(Explorer):
     def backup(self, q, state, action, reward, after, legal, terminated):
         best = jnp.where(legal, q[after], -jnp.inf).max()
         target = reward + jnp.where(terminated, 0, self.gamma * best)
-        return q.at[state, action].add(self.alpha * (target - q[state, action]))
+        # Shared among a step's updates, so that it is as noisy, and as biased, as the others.
+        alpha = self.alpha / (1 + self.planning_steps)
+        return q.at[state, action].add(alpha * (target - q[state, action]))
 
     def learn(self, memory, transition, key):
         before, action, reward, after, terminated, _ = transition

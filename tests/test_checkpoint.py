@@ -12,7 +12,7 @@ import jaxtd as td
 
 
 def sweep(**changes):
-    call = {"env": Corridor(), "agent": SARSA, "episodes": 2500, "runs": 12, **changes}
+    call = {"env": Corridor(), "agent": SARSA, "episodes": 20_000, "runs": 12, **changes}
     return td.sweep(**call)
 
 
@@ -91,7 +91,7 @@ def test_a_full_disk_is_an_error_that_can_be_resumed(tmp_path, monkeypatch):
     [
         ({"seed": 1}, "seed"),
         ({"runs": range(1, 13)}, "runs"),
-        ({"episodes": 2501}, "budget"),
+        ({"episodes": 20_001}, "budget"),
         ({"reduce": True}, "reduce"),
         ({"env": Corridor(slip=0.2)}, "field values"),
         ({"agent": td.Sarsa(alpha=td.vary([0.25, 0.5, 0.9]))}, "grid"),

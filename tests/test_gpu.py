@@ -94,7 +94,7 @@ def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
 
 
 def test_ctrl_c_inside_a_run_loses_nothing(card, monkeypatch, tmp_path):
-    call = {"episodes": 2500, "runs": 12, "device": "gpu", "checkpoint": tmp_path / "checkpoint"}
+    call = {"episodes": 20_000, "runs": 12, "device": "gpu", "checkpoint": tmp_path / "checkpoint"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cuda, "SLICE_SECONDS", 0.0)
         recut(patch, batch_runs=40, on_advance=ctrl_c_at(3))
@@ -108,7 +108,7 @@ def test_ctrl_c_inside_a_run_loses_nothing(card, monkeypatch, tmp_path):
     monkeypatch.setattr(cuda.CudaEngine, "batch", watch)
     resumed = td.sweep(Corridor(), SARSA, **call)
     assert saved[0].steps.min() > 0
-    assert_same_bits(resumed, td.sweep(Corridor(), SARSA, episodes=2500, runs=12))
+    assert_same_bits(resumed, td.sweep(Corridor(), SARSA, episodes=20_000, runs=12))
 
 
 def test_cards_share_a_sweep(monkeypatch):

@@ -19,7 +19,7 @@ import jaxtd.sweeps.driver as driver
 from sweep_problems import SARSA, Corridor
 
 def sweep(**options):
-    return td.sweep(Corridor(), SARSA, episodes=2500, runs=50, **options)
+    return td.sweep(Corridor(), SARSA, episodes=20_000, runs=50, **options)
 
 run_block, blocks = driver.run_block, []
 """
@@ -68,7 +68,7 @@ def on_two_processes(code, folder):
 
 
 def assert_both_match(folder, name, **options):
-    expected = td.sweep(Corridor(), SARSA, episodes=2500, runs=50, **options)
+    expected = td.sweep(Corridor(), SARSA, episodes=20_000, runs=50, **options)
     for rank in (0, 1):
         assert_same_bits(td.load(folder / f"{name}{rank}.nc"), expected)
 

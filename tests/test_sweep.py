@@ -171,7 +171,7 @@ def test_new_tables_are_data_too():
 def test_reduce_gives_the_moments_of_the_full_result(runs, monkeypatch):
     def sweep(**options):
         agents = {"a": SARSA, "b": td.Sarsa(alpha=0.1)}
-        return td.sweep(Corridor(), agents, episodes=1010, runs=runs, **options)
+        return td.sweep(Corridor(), agents, episodes=8010, runs=runs, **options)
 
     full, reduced = sweep(), sweep(reduce=True)
     assert "episode_return" not in reduced
