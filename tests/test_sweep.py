@@ -352,7 +352,7 @@ def test_a_mistake_in_the_last_agent_comes_before_any_work(monkeypatch):
             return ahead.max() if ahead.max() > 0 else jnp.float32(0)
 
     recut(monkeypatch, on_advance=lambda: 1 / 0)
-    with pytest.raises(jax.errors.TracerBoolConversionError):
+    with pytest.raises(TypeError, match=r"test_sweep.py, line \d+.*jnp.where"):
         td.sweep(Corridor(), {"good": SARSA, "bad": Mistaken(alpha=0.5)}, episodes=5)
 
 

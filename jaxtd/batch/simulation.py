@@ -27,7 +27,7 @@ class _Follower(Prediction):
         self.behaviour().check_shape(env.num_states, env.num_actions)
 
     def learn(self, memory: None, transition: Transition, key: jax.Array) -> Update:
-        return Update(memory)
+        return Update(memory, value=0.0)
 
 
 def simulate(
