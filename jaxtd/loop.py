@@ -79,7 +79,7 @@ class Task:
         update = self.agent.learn(run.memory, transition, learn_key)
         memory = as_like(run.memory, update.memory, f"{type(self.agent).__name__}.learn's memory")
 
-        value = self._entry_of(memory, transition) if update.value is None else update.value
+        value = self._visited_value(memory, transition) if update.value is None else update.value
 
         observation = self._observe(state, steps, episodes)
         next_action = jax.lax.cond(
@@ -130,7 +130,7 @@ class Task:
             fault=fault,
         )
 
-    def _entry_of(self, memory: Any, transition: Transition) -> Any:
+    def _visited_value(self, memory: Any, transition: Transition) -> Any:
         """Return Q(S, A) or V(S), or 0 if the agent has no such table."""
         table = self.agent.values(memory)
         if not (isinstance(table, Array) and table.ndim in (1, 2)):

@@ -106,11 +106,11 @@ class GridWorld(FiniteEnv):
         return self.cells.shape
 
     @property
-    def num_states(self) -> int:  # type: ignore[override]
+    def num_states(self) -> int:
         return self.cells.size
 
     @property
-    def num_actions(self) -> int:  # type: ignore[override]
+    def num_actions(self) -> int:
         return len(self.moves)
 
     @property

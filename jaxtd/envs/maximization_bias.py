@@ -32,7 +32,7 @@ class MaximizationBias(FiniteEnv):
         require_between("reward_std", self.reward_std, 0, np.inf)
 
     @property
-    def num_actions(self) -> int:  # type: ignore[override]
+    def num_actions(self) -> int:
         return max(self.actions_in_b, 2)
 
     def legal_actions(self, state: Array) -> Array:

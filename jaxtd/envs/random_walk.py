@@ -31,7 +31,7 @@ class RandomWalk(FiniteEnv):
         require_between("right_reward", self.right_reward)
 
     @property
-    def num_states(self) -> int:  # type: ignore[override]
+    def num_states(self) -> int:
         return self.size
 
     def start(self) -> int:

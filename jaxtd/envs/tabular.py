@@ -126,11 +126,11 @@ class TabularMDP(Env):
         return TabularMDP(model, max_episode_steps=max_episode_steps)
 
     @property
-    def num_states(self) -> int:  # type: ignore[override]
+    def num_states(self) -> int:
         return self.steps.shape[0]
 
     @property
-    def num_actions(self) -> int:  # type: ignore[override]
+    def num_actions(self) -> int:
         return self.steps.shape[1]
 
     def reset(self, key: Array) -> Array:

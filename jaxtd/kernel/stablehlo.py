@@ -93,10 +93,8 @@ class Module:
     """The StableHLO of a traced function."""
 
     def __init__(self, traced: Any) -> None:
-        lowered = traced.lower(lowering_platforms=("cpu",))
+        lowered, self.constants = lower(traced)
         self._module = lowered.compiler_ir("stablehlo")
-        # Newer JAX passes large constants as leading arguments, and has no public list of them.
-        self.constants = [np.asarray(x) for x in getattr(lowered._lowering, "const_args", ())]
         _register_passes()
         with self._module.context:
             # CHLO holds functions such as erf_inv, which this pass spells out in StableHLO.
@@ -116,6 +114,13 @@ class Module:
         block = region.blocks[0]
         *operations, last = (Operation(op.operation, self) for op in block.operations)
         return Block(list(block.arguments), operations, last.operands)
+
+
+def lower(traced: Any) -> tuple[Any, list[np.ndarray]]:
+    """Return a traced function's lowering, and the constants that its text leaves out."""
+    lowered = traced.lower(lowering_platforms=("cpu",))
+    # Newer JAX passes large constants as leading arguments, and has no public list of them.
+    return lowered, [np.asarray(x) for x in getattr(lowered._lowering, "const_args", ())]
 
 
 @functools.cache

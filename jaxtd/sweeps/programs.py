@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtd.engines.base import Program
+from jaxtd.kernel.stablehlo import lower
 from jaxtd.loop import Task
 from jaxtd.run import Limits, Run
 from jaxtd.streams import run_key
@@ -60,12 +61,10 @@ class Traced:
             rest = program.step(shared, inputs, run), program.finish(shared, inputs, run)
             return program.start(shared, inputs), rest
 
-        traced = jax.jit(whole).trace(program.shared, program.inputs, self.state)
-        lowered = traced.lower(lowering_platforms=("cpu",))
+        lowered, constants = lower(jax.jit(whole).trace(program.shared, program.inputs, self.state))
         digest = hashlib.sha256(lowered.as_text().encode())
-        # Newer JAX leaves large constants out of the text, and has no public list of them.
-        for constant in getattr(lowered._lowering, "const_args", ()):
-            digest.update(np.asarray(constant).tobytes())
+        for constant in constants:
+            digest.update(constant.tobytes())
         return digest.hexdigest()
 
 
