@@ -102,7 +102,7 @@ def convert(x: Node, dtype: np.dtype) -> Node:
 
 def _in_total_order(x: Node) -> Node:
     pattern = maths.bits(x)
-    return (pattern < 0).choose(pattern ^ pattern.high, pattern)
+    return (pattern < 0).choose(pattern ^ type_bounds(pattern.dtype)[1], pattern)
 
 
 def compare(direction: str, total_order: bool, a: Node, b: Node) -> Node:

@@ -186,24 +186,24 @@ class Emitter:
         return ()
 
     def _store_all(self, store: Node) -> None:
-        _, _, index, value = store.args
+        (_, _, base, value), (buffer, offset) = store.args, store.detail
         scalar = self.lanes.scalars(value.dtype, self._value(value))
-        pointer = self._pointers(buffer_of(store), *index.split_offset())
+        pointer = self._pointers(buffer, base, offset)
         for lane in range(self.lanes.width):
             self.code.store(scalar_type(value.dtype), scalar(lane), pointer(lane))
 
     def _store_masked(self, mask: Node, stores: Sequence[Node]) -> None:
         code, lanes, slots = self.code, self.lanes, []
         for store in stores:
-            _, _, index, value = store.args
-            positions = lanes.slot(INDEX, self._positions(buffer_of(store), index))
-            slots.append((buffer_of(store), positions, lanes.slot(value.dtype, self._value(value))))
+            _, _, base, value = store.args
+            positions = lanes.slot(INDEX, self._positions(buffer_of(store), base))
+            slots.append((*store.detail, positions, lanes.slot(value.dtype, self._value(value))))
         with lanes.each_lane(self._meeting([(mask, True)])) as lane:
-            for buffer, positions, values in slots:
+            for buffer, offset, positions, values in slots:
                 type_ = scalar_type(buffer.dtype)
                 position = code.load("i32", code.element("i32", positions, lane))
                 scalar = code.load(type_, code.element(type_, values, lane))
-                code.store(type_, scalar, self._address(buffer, position, 0))
+                code.store(type_, scalar, self._address(buffer, position, offset))
 
     def _store_deferred(self) -> None:
         while self._deferred:

@@ -184,7 +184,9 @@ class Graph:
     def store(self, version: Node, index: Node, value: Node, mask: Node) -> Node:
         if mask.is_(False):
             return version
-        return self.make("store", MEMORY, version, mask, index, value, detail=buffer_of(version))
+        base, offset = index.split_offset()
+        detail = buffer_of(version), offset
+        return self.make("store", MEMORY, version, mask, base, value, detail=detail)
 
     def loop(
         self,
@@ -211,7 +213,7 @@ def _rank(node: Node) -> tuple[bool, int]:
 
 def buffer_of(version: Node) -> Buffer:
     """Return the buffer that a version belongs to."""
-    return version.detail if version.op in ("memory", "store") else version.detail[0]
+    return version.detail if version.op == "memory" else version.detail[0]
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:

@@ -18,6 +18,10 @@ def scalar_type(dtype: np.dtype) -> str:
 
 def literal(value: Any) -> str:
     """Return a NumPy number as LLVM spells it."""
+    if value.dtype == np.float32 and np.isnan(value):
+        # Widening would change a NaN's bits, which a bitcast may yet read.
+        bits = int(value.view(np.uint32))
+        return f"0x{(bits >> 31) << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29:016X}"
     if value.dtype.kind == "f":
         return "0x" + struct.pack(">d", float(value)).hex().upper()
     return str(int(value.view(f"i{value.dtype.itemsize}")))

@@ -178,7 +178,7 @@ def _reads_only_what_it_writes(filled: Node) -> bool:
     loop, buffer = filled.args[0].detail, buffer_of(filled)
     store = loop.following[-1]
     return all(
-        node.op == "load" and node.args[1] is store.args[2] and node.detail == 0
+        node.op == "load" and node.args[1] is store.args[2] and node.detail == store.detail[1]
         for node in walk([store.args[3]], lambda node: loop in node.loops)
         if loop in node.loops
         and any(x.dtype == MEMORY and x.op != "loop" and buffer_of(x) is buffer for x in node.args)

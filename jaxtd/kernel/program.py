@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import chex
 import jax
 
 from jaxtd.kernel.arrays import TINY, Array, Filled, Scalars, Table, constant_array
@@ -69,8 +70,7 @@ def trace_loop(
         return running(*args), step(*args)
 
     traced = jax.jit(both, keep_unused=True).trace(shared, inputs, state)
-    if jax.tree.map(_signature, traced.out_info[1]) != jax.tree.map(_signature, state):
-        raise TypeError("a step must keep the structure, shapes and dtypes of its state")
+    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[1], state)
     return _trace(traced, shared, inputs, state, once=False)
 
 
@@ -82,10 +82,6 @@ def trace_map(function: Callable[..., Any], shared: Any, inputs: Any) -> Traced:
     traced = jax.jit(function, keep_unused=True).trace(shared, inputs)
     outputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
     return _trace(traced, shared, inputs, (jax.ShapeDtypeStruct((), bool), outputs), once=True)
-
-
-def _signature(leaf: Any) -> str:
-    return f"{leaf.dtype}{leaf.shape}"
 
 
 def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Traced:

@@ -70,10 +70,10 @@ class Schedule:
 
     def _readers(self, node: Node) -> list[Node]:
         """Return the nodes that must read memory before `node` overwrites it."""
-        readers = [
-            x for version in _overwritten(node) for x in self.users[version] if x is not node
-        ]
-        if any(set(_overwritten(x)) & set(_overwritten(node)) for x in readers):
+        lost = set(_overwritten(node))
+        readers = [x for old in _overwritten(node) for x in self.users[old] if x is not node]
+        # A root must outlast the pass, and only one node can overwrite a version.
+        if lost & self._roots or any(lost & set(_overwritten(x)) for x in readers):
             raise Overwritten
         return readers
 

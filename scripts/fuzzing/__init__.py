@@ -1,0 +1,1 @@
+"""Generated environments and agents, and their comparison on both engines."""

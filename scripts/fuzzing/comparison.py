@@ -1,0 +1,106 @@
+"""Run a generated program on the engines, and in a plain loop with no `vmap`."""
+
+import dataclasses
+import random
+import traceback
+
+import jax
+import numpy as np
+
+import jaxtd as td
+from jaxtd.engines import xla
+from jaxtd.engines.kernel import KernelEngine
+from jaxtd.kernel import Unsupported
+from jaxtd.kernel.cpu import CpuKernel
+from jaxtd.kernel.host import host_cpu
+from jaxtd.kernel.rows import Rows, map_rows, with_spare_row
+from jaxtd.recording import parse_record
+from jaxtd.sweeps.budget import parse_budget
+from jaxtd.sweeps.grid import make_grid
+from jaxtd.sweeps.jobs import Request, make_jobs
+
+RUNS = 37
+"""More than the widest kernel's lanes, so that lanes are refilled and some end idle."""
+REGISTERS = ((4, False), (8, False), (16, True))
+"""The lanes of NEON, AVX2 and AVX-512, and whether they have mask registers."""
+XLA_WIDTHS = (1, 4, 16, 64)
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+TOO_LARGE = "too large for the kernel"
+
+
+def job_of(source):
+    """Return the job of a short sweep of the program, and its runs' inputs."""
+    module = {"__name__": __name__}
+    exec(compile(source, "generated.py", "exec"), module)
+    env, agent = module["World"](scale=-1.5), module["Learner"](rate=td.vary([0.25, 2.0]))
+    record = parse_record(["episode_return", "td_error", "q"], [agent])
+    request = Request(make_grid(env, agent), parse_budget(3, None, 7), range(RUNS), 0, record)
+    (job,) = make_jobs(request)
+    return job, job.inputs(request.run_ids, 0, RUNS)
+
+
+def plainly(program, shared, inputs):
+    """Return the first and the last state of each run."""
+
+    def one_run(own):
+        first = program.start(shared, own)
+        return first, jax.lax.while_loop(
+            lambda run: program.running(shared, own, run),
+            lambda run: program.step(shared, own, run),
+            first,
+        )
+
+    run = jax.jit(one_run, compiler_options=QUICK_TO_COMPILE)
+    runs = [run(jax.tree.map(lambda x, k=k: x[k], inputs)) for k in range(RUNS)]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *runs)
+
+
+def on_kernel(program, shared, inputs, first, rng):
+    """Yield the final states at two of the three widths of some processor."""
+    engine, (lanes, masks) = KernelEngine(program), rng.choice(REGISTERS)
+    cpu = dataclasses.replace(host_cpu(), lanes=lanes, mask_registers=masks)
+    kernel, own = CpuKernel(engine.loop.traced, cpu), with_spare_row(inputs, program.inputs)
+    for width in rng.sample(kernel.widths, 2):
+        rows = Rows(kernel, RUNS, own, map_rows(engine.start, shared, own).leaves[1:])
+        queue = np.arange(RUNS)
+        while len(queue):
+            queue = rows.run(shared, queue, 11, width)
+        yield f"the kernel, {width} wide in registers of {lanes}", rows.state()
+
+
+def on_xla(program, shared, inputs, first, rng):
+    width, options = rng.choice(XLA_WIDTHS), xla.CPU.compiler_options | QUICK_TO_COMPILE
+    tuning = xla.CPU._replace(widths=(width,), compiler_options=options)
+    batch = xla.XlaEngine(program, jax.devices("cpu"), tuning).batch(shared, inputs, first)
+    while batch.advance(shared):
+        pass
+    yield f"XLA, {width} wide", batch.state()
+
+
+ENGINES = {"kernel": on_kernel, "xla": on_xla}
+
+
+def find_fault(source, seed, engines=tuple(ENGINES)):
+    """Return what goes wrong with a program, or None. `seed` picks the widths."""
+    job, inputs = job_of(source)
+    arguments = job.traced.program, job.shared, inputs
+    first, last = plainly(*arguments)
+    expected = jax.tree.leaves_with_path(last)
+    for engine in engines:
+        try:
+            for where, state in ENGINES[engine](*arguments, first, random.Random(seed)):
+                for (path, theirs), ours in zip(expected, jax.tree.leaves(state), strict=True):
+                    if not np.array_equal(ours, theirs, equal_nan=True):
+                        return f"{engine}: {jax.tree_util.keystr(path)} is wrong on {where}"
+        except Exception as error:
+            if isinstance(error, Unsupported) and "scalar operations" in str(error):
+                return TOO_LARGE
+            return f"{engine}: {traceback.format_exc(-3)}"
+    return None
+
+
+def shrink(program, fails):
+    """Return a program that still `fails`, but would not with any statement less."""
+    while smaller := next(filter(fails, program.smaller()), None):
+        program = smaller
+    return program

@@ -1,0 +1,114 @@
+"""Random expressions over the variables of a generated program, as Python text.
+
+Floats stay on a coarse grid, where sums and products are exact in any order. So every engine
+must give the same bits, and no tolerance can hide a fault.
+"""
+
+from typing import NamedTuple
+
+SCALARS = {"i0": "int32", "i1": "int32", "i2": "int32", "x0": "float32", "x1": "float32"}
+"""Every program has these variables, so any statement can be deleted from it."""
+
+
+class Table(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Expressions:
+    """Each method returns the text of one expression, at most `depth` operations deep."""
+
+    def __init__(self, rng, tables, integers, floats):
+        self.rng, self.tables = rng, tables
+        self.integers = [*integers, "i0", "i1", "i2"]
+        self.floats = [*floats, "x0", "x1"]
+
+    def one_of(self, *makers):
+        return self.rng.choice(makers)()
+
+    def integer(self, depth=2):
+        rng, sub = self.rng, lambda: self.integer(depth - 1)
+        if depth <= 0 or rng.random() < 0.2:
+            constant = rng.choice([0, 1, 2, 3, -1, -4, 7, 33, 2**31 - 1, -(2**31)])
+            return rng.choice(self.integers) if rng.random() < 0.8 else f"jnp.int32({constant})"
+        function = rng.choice(["minimum", "maximum", "floor_divide", "mod", "fmod", "right_shift"])
+        edges = sorted(rng.sample(range(-12, 12), rng.choice([2, 5, 11])))
+        return self.one_of(
+            lambda: f"({sub()} {rng.choice('++-*&|^')} {sub()})",
+            lambda: f"({sub()} {rng.choice(['+', '-', '*', '%', '//', '<<'])} {rng.randint(1, 9)})",
+            lambda: f"jnp.{function}({sub()}, {sub()})",
+            lambda: f"jnp.clip({sub()}, {rng.randint(-5, 1)}, {rng.randint(1, 40)})",
+            lambda: f"jnp.where({self.flag(depth - 1)}, {sub()}, {sub()})",
+            lambda: f"jnp.int32({self.one_of(self.real, self.flag)})",
+            lambda: f"jnp.int32({self.entry(depth - 1)})",
+            lambda: f"jnp.int32({self.entry(depth - 1)})",
+            lambda: f"{self.vector(depth - 1)}.{rng.choice(['argmax', 'argmin'])}()",
+            lambda: f"jnp.int32({self.vector(depth - 1)}).{rng.choice(['sum', 'max', 'min'])}()",
+            lambda: f"jnp.digitize({self.real(depth - 1)}, jnp.float32({edges}) / 4)",
+            lambda: f"jnp.array({edges})[{sub()} % {len(edges)}]",
+            lambda: f"jax.random.randint(jax.random.fold_in(key, {sub()}), (), -3, 50)",
+        )
+
+    def real(self, depth=1):
+        rng, sub = self.rng, lambda: self.real(depth - 1)
+        if depth <= 0 or rng.random() < 0.2:
+            constant = f"jnp.float32({rng.randint(-20, 20) / 8})"
+            return rng.choice(self.floats) if rng.random() < 0.75 else constant
+        return self.one_of(
+            lambda: f"coarse({sub()} {rng.choice('+-*')} {sub()})",
+            lambda: f"jnp.{rng.choice(['minimum', 'maximum'])}({sub()}, {sub()})",
+            lambda: f"jnp.{rng.choice(['abs', 'floor', 'sign', 'negative'])}({sub()})",
+            lambda: f"jnp.where({self.flag(depth - 1)}, {sub()}, {sub()})",
+            lambda: f"coarse({self.integer(depth - 1)} % 64 / 8 - 4)",
+            lambda: f"coarse({self.entry(depth - 1)})",
+            lambda: f"coarse(coarse({self.vector(depth - 1)}).{rng.choice(['sum', 'max'])}())",
+            lambda: f"coarse(coarse({rng.choice(self.tables).name}).sum())",
+            lambda: f"coarse(jax.random.uniform(jax.random.fold_in(key, {self.integer(0)})))",
+        )
+
+    def flag(self, depth=1):
+        rng, order = self.rng, self.rng.choice(["<", "<=", ">", ">=", "==", "!="])
+        return self.one_of(
+            lambda: f"({self.integer(depth)} % {rng.choice([2, 2, 3, 7])} == 0)",
+            lambda: f"({self.integer(depth)} {order} {self.integer(0)})",
+            lambda: f"({self.real(depth)} {order} {self.real(0)})",
+            lambda: f"(({self.integer(0)} % 3 > 0) {rng.choice('&|^')} ({self.real(0)} > 0))",
+        )
+
+    def position(self, length, depth=1):
+        """Mostly in range. Otherwise reads must clamp, and writes must drop."""
+        return self.one_of(
+            lambda: str(self.rng.randrange(length)),
+            lambda: f"{self.integer(depth)} % {length}",
+            lambda: f"{self.integer(0)} % {length}",
+            lambda: f"{self.integer(0)} % {max(length - 1, 1)} + 1",
+            lambda: f"{self.integer(0)} % {3 * length} - {length + 1}",
+            lambda: self.integer(0),
+        )
+
+    def index(self, shape, depth=1):
+        return ", ".join(self.position(length, depth) for length in shape)
+
+    def entry(self, depth):
+        table = self.rng.choice(self.tables)
+        return f"{table.name}[{self.index(table.shape, depth)}]"
+
+    def line(self, table, depth=1):
+        """Return the index of a row or column, and its length."""
+        axis = self.rng.choice([len(table.shape) - 1, self.rng.randrange(len(table.shape))])
+        parts = [":" if a == axis else self.position(n, depth) for a, n in enumerate(table.shape)]
+        return ", ".join(parts), table.shape[axis]
+
+    def vector(self, depth):
+        table = self.rng.choice(self.tables)
+        index, length = self.line(table, depth)
+        return self.rearranged(f"{table.name}[{index}]", length)
+
+    def rearranged(self, line, length):
+        """Return a vector of the same length."""
+        ways = [line] * 3 + [f"{line}[::-1]", f"jnp.roll({line}, {self.integer(0)} % 5)"]
+        ways += [f"jnp.cumsum(coarse({line}))", f"jnp.where({line} > 0, {line}, {self.real(0)})"]
+        if length <= 20:
+            ways += [f"jnp.sort({line})", f"jnp.argsort({line})"]
+        return self.rng.choice(ways)
