@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.fields import Component, require_between
+from jaxtd.core.fields import Component, require_between
 from jaxtd.schedules import Clock, Schedule, require_rate, value_at
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.fields import Component, require_between
+from jaxtd.core.fields import Component, require_between
 
 ClockName = Literal["step", "episode", "visit"]
 

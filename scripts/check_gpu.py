@@ -23,16 +23,17 @@ import jax
 import numpy as np
 
 import jaxtd as td
+from jaxtd.cli.interrupts import on_ctrl_c
 from jaxtd.engines.approval import approve
 from jaxtd.engines.cuda import CudaEngine
 from jaxtd.figures import figure_6_3
-from jaxtd.kernel.cuda.ptx import ptx
+from jaxtd.kernel.back.cuda.ptx import ptx
 from jaxtd.policies import Softmax
-from jaxtd.recording import parse_record
+from jaxtd.runs.budget import parse_budget
+from jaxtd.runs.recorder import parse_record
 from jaxtd.schedules import Inverse
-from jaxtd.sweeps.budget import parse_budget
-from jaxtd.sweeps.grid import make_grid
-from jaxtd.sweeps.jobs import Request, make_jobs
+from jaxtd.sweeps.plan.jobs import Request, make_jobs
+from jaxtd.sweeps.plan.settings import make_grid
 
 ALPHA = td.vary([0.1, 0.7])
 AGENTS = {
@@ -142,8 +143,10 @@ def seconds(work):
     timer = threading.Timer(PATIENCE_SECONDS, signal.raise_signal, [signal.SIGINT])
     began = time.perf_counter()
     try:
-        timer.start()
-        work()
+        # A background job starts with the signal ignored.
+        with on_ctrl_c(signal.default_int_handler):
+            timer.start()
+            work()
     except KeyboardInterrupt:
         if time.perf_counter() - began < PATIENCE_SECONDS:
             raise

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import jaxtd as td
-import jaxtd.sweeps.blocks
+import jaxtd.sweeps.execute.blocks
 
 CASES = ("curves", "reduced", "steps")
 
@@ -30,7 +30,7 @@ def sweep(case, episodes, checkpoint=None):
 
 def be_killed(case, episodes, path):
     """Compile, say so, and run with snapshots so frequent that kills often land in a write."""
-    jaxtd.sweeps.blocks.SNAPSHOT_SECONDS = 0.01
+    jaxtd.sweeps.execute.blocks.SNAPSHOT_SECONDS = 0.01
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         sweep(case, 1, Path(folder) / "warm-up")
     print("ready", flush=True)

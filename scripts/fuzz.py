@@ -27,7 +27,9 @@ def try_seed(seed, engines, out):
         return fault or "agreed"
     print(f"Seed {seed}, {fault}", flush=True)
     guilty = [fault.partition(":")[0]]
-    program = shrink(program, lambda x: find_fault(x.source(), seed, guilty) not in (None, TOO_LARGE))
+    program = shrink(
+        program, lambda x: find_fault(x.source(), seed, guilty) not in (None, TOO_LARGE)
+    )
     out.mkdir(parents=True, exist_ok=True)
     (out / f"seed_{seed}.py").write_text(program.source())
     return "failed"
@@ -43,7 +45,10 @@ def main():
     options = parser.parse_args()
     engines = [options.engine] if options.engine else list(ENGINES)
     seeds = range(options.first_seed, options.first_seed + options.programs)
-    work, counts = functools.partial(try_seed, engines=engines, out=options.out), collections.Counter()
+    work, counts = (
+        functools.partial(try_seed, engines=engines, out=options.out),
+        collections.Counter(),
+    )
     context = multiprocessing.get_context("spawn")
     with context.Pool(options.processes, maxtasksperchild=PROGRAMS_PER_PROCESS) as pool:
         for done, outcome in enumerate(pool.imap(work, seeds), 1):

@@ -10,9 +10,9 @@ import types
 
 import numpy as np
 
-from jaxtd.kernel.cuda.layout import THREADS
-from jaxtd.kernel.cuda.source import SHARED_MEMORY
-from jaxtd.kernel.host import MachineCode, host_cpu
+from jaxtd.kernel.back.cuda.layout import THREADS
+from jaxtd.kernel.back.cuda.source import SHARED_MEMORY
+from jaxtd.kernel.back.host import MachineCode, host_cpu
 
 GUARD, RUBBISH = 4096, 0xA5
 
@@ -87,6 +87,6 @@ def install(monkeypatch, *cards, model="Host card"):
         __hash__, __eq__ = object.__hash__, object.__eq__
 
     gpus = tuple(Gpu(local_hardware_id=k, device_kind=model) for k in range(len(cards)))
-    monkeypatch.setattr("jaxtd.engines._devices", lambda device: gpus)
-    monkeypatch.setattr("jaxtd.kernel.cuda.card.open_card", cards.__getitem__)
+    monkeypatch.setattr("jaxtd.engines.choose._devices", lambda device: gpus)
+    monkeypatch.setattr("jaxtd.kernel.back.cuda.card.open_card", cards.__getitem__)
     return cards[0]

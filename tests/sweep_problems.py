@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxtd as td
-from jaxtd import engines
+from jaxtd.engines.choose import choose
 
 
 class Corridor(td.Env):
@@ -95,10 +95,10 @@ class Recut:
 
 
 def recut(monkeypatch, workers=1, batch_runs=4, on_advance=lambda: None):
-    def choose(*arguments, **options):
-        return Recut(engines.choose(*arguments, **options), workers, batch_runs, on_advance)
+    def choose_and_recut(*arguments, **options):
+        return Recut(choose(*arguments, **options), workers, batch_runs, on_advance)
 
-    monkeypatch.setattr("jaxtd.sweeps.api.choose", choose)
+    monkeypatch.setattr("jaxtd.sweeps.api.choose", choose_and_recut)
 
 
 def ctrl_c_at(advance):

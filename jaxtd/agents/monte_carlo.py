@@ -10,9 +10,9 @@ from jax import Array
 
 from jaxtd.agents.prediction import Prediction
 from jaxtd.agents.tabular import Table
-from jaxtd.conform import clip
 from jaxtd.core import Env, Transition, Update
-from jaxtd.fields import Vary
+from jaxtd.core.conform import clip
+from jaxtd.core.fields import Vary
 from jaxtd.schedules import counts_visits
 
 # A stretch ends before dividing by its discount, or its length, could cost precision.

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Agent, Env, Observation, Transition, Update
-from jaxtd.fields import Vary, require_between
+from jaxtd.core.fields import Vary, require_between
 from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from jaxtd.batch.experience import END, Experience, read
 from jaxtd.batch.iteration import Targets, converge
+from jaxtd.core.fields import require_between
 from jaxtd.exact.chains import Chain, NeverEnds, state_values
 from jaxtd.exact.dynamics import fraction, require_one_setting
-from jaxtd.fields import require_between
 
 MOST_ENTRIES = 10**8
 

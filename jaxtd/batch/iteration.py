@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxtd.fields import require_between, require_count
+from jaxtd.core.fields import require_between, require_count
 
 FULL_STEP = optax.sgd(1.0)
 ITERATIONS_PER_CALL = 500

@@ -9,11 +9,11 @@ import pandas as pd
 
 from jaxtd.agents import Prediction
 from jaxtd.core import Env, Transition, Update
+from jaxtd.core.fields import require_count
 from jaxtd.exact.dynamics import require_one_setting
-from jaxtd.fields import require_count
-from jaxtd.loop import Task
-from jaxtd.run import MAX_STEPS, Fault, Limits, Run
-from jaxtd.streams import run_key
+from jaxtd.runs.state import MAX_STEPS, Fault, Limits, Run
+from jaxtd.runs.step import Task
+from jaxtd.runs.streams import run_key
 
 MOST_STEPS = 10**7
 STEPS_PER_CALL = 256

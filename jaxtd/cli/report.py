@@ -17,7 +17,7 @@ import jaxtd as td
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import claim_name
 from jaxtd.cli.parsing import split_names
-from jaxtd.fields import Vary
+from jaxtd.core.fields import Vary
 
 MOST_CURVE_POINTS = 10**7
 """Learning curves that nobody asked for are kept only up to this many numbers."""

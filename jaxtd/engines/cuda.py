@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from jaxtd.engines.base import Batch, Engine, Program
-from jaxtd.kernel.arrays import TINY
-from jaxtd.kernel.cuda.card import Card
-from jaxtd.kernel.cuda.layout import FEWEST_BLOCKS, THREADS, row_bytes
-from jaxtd.kernel.cuda.rows import CardArray, CardRows, GpuKernel, map_on_card, to_card
-from jaxtd.kernel.program import trace_loop, trace_map
+from jaxtd.kernel.back.cuda.card import Card
+from jaxtd.kernel.back.cuda.layout import FEWEST_BLOCKS, THREADS, row_bytes
+from jaxtd.kernel.back.cuda.rows import CardArray, CardRows, GpuKernel, map_on_card, to_card
+from jaxtd.kernel.front.arrays import TINY
+from jaxtd.kernel.front.program import trace_loop, trace_map
 
 SLICE_SECONDS = 0.1
 """A launch cannot be stopped, and a card that drives a display ends one that takes seconds."""

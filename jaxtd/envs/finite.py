@@ -10,9 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxtd.core import Env, Step
+from jaxtd.core.fields import is_swept
+from jaxtd.core.model import Model
 from jaxtd.envs.validation import checked_model
-from jaxtd.fields import is_swept
-from jaxtd.model import Model
 
 
 class FiniteEnv(Env):

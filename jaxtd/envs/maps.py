@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtd.fields import require_between, require_count
+from jaxtd.core.fields import require_between, require_count
 
 FLOOR, START, GOAL, HOLE, WALL, CLIFF = ".F", "S", "G", "H", "#", "C"
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core import Step
+from jaxtd.core.fields import require_between
 from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.validation import checked_size
-from jaxtd.fields import require_between
 
 
 class RandomWalk(FiniteEnv):

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Env, Step
+from jaxtd.core.fields import require_count
+from jaxtd.core.model import Model
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
 from jaxtd.envs.validation import as_flags, as_numbers, checked_model
-from jaxtd.fields import require_count
-from jaxtd.model import Model
 
 MAX_OUTCOMES = 2**28
 """The most entries in a table shaped (state, action, outcome)."""

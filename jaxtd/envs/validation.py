@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtd.fields import Vary, require_count
-from jaxtd.model import Model
+from jaxtd.core.fields import Vary, require_count
+from jaxtd.core.model import Model
 
 _TOLERANCE = 1e-5
 """How far from 1 probabilities may sum. It allows for float32."""

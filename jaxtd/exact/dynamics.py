@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxtd.core import Env
+from jaxtd.core.fields import is_swept, require_between
+from jaxtd.core.model import Model
 from jaxtd.exact.chains import Chain, NeverEnds, reached
-from jaxtd.fields import is_swept, require_between
-from jaxtd.model import Model
 
 
 class Solution(NamedTuple):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtd.core import Env
+from jaxtd.core.model import Model
 from jaxtd.exact.chains import reached, state_values
 from jaxtd.exact.dynamics import (
     Dynamics,
@@ -18,7 +19,6 @@ from jaxtd.exact.dynamics import (
     require_one_setting,
 )
 from jaxtd.exact.optimal import solve
-from jaxtd.model import Model
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
 from jaxtd.schedules import Clock, Schedule
 

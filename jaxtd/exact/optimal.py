@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxtd.core import Env
+from jaxtd.core.model import Model
 from jaxtd.exact.chains import NeverEnds, distances, state_values
 from jaxtd.exact.dynamics import (
     Dynamics,
@@ -13,7 +14,6 @@ from jaxtd.exact.dynamics import (
     never_ends,
     normalized,
 )
-from jaxtd.model import Model
 
 TIE = 1e-11
 """Actions this close, as a share of the largest value, are equally good."""

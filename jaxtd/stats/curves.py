@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import xarray as xr
 
-from jaxtd.fields import require_count
+from jaxtd.core.fields import require_count
 from jaxtd.stats.intervals import Summary, as_dataset, mean_interval, require_level
 
 

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from jaxtd.core import Agent, Env
-from jaxtd.engines import choose
-from jaxtd.fields import require_count
-from jaxtd.memory import require_memory
-from jaxtd.recording import parse_record
-from jaxtd.sweeps.budget import parse_budget
-from jaxtd.sweeps.driver import Driver
-from jaxtd.sweeps.grid import make_grid, parse_runs
-from jaxtd.sweeps.jobs import Request, make_jobs
-from jaxtd.sweeps.results import TOTALS_BYTES, Schema
+from jaxtd.core.fields import require_count
+from jaxtd.engines.choose import choose
+from jaxtd.runs.budget import parse_budget
+from jaxtd.runs.recorder import parse_record
+from jaxtd.sweeps.execute.driver import Driver
+from jaxtd.sweeps.plan.jobs import Request, make_jobs
+from jaxtd.sweeps.plan.settings import make_grid, parse_runs
+from jaxtd.sweeps.results.assembly import TOTALS_BYTES, Schema
+from jaxtd.system.memory import require_memory
 
 if TYPE_CHECKING:
     import xarray as xr

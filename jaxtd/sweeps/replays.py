@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from jaxtd.core import Agent, Env
-from jaxtd.engines import choose
-from jaxtd.fields import Vary
-from jaxtd.memory import require_memory
-from jaxtd.recording import TABLES, Recording
-from jaxtd.run import Moment
-from jaxtd.sweeps.blocks import totals
-from jaxtd.sweeps.budget import page_limits, parse_budget
-from jaxtd.sweeps.grid import Grid, make_grid
-from jaxtd.sweeps.jobs import Request, make_jobs
-from jaxtd.sweeps.programs import size_in_bytes
+from jaxtd.core.fields import Vary
+from jaxtd.engines.choose import choose
+from jaxtd.runs.budget import page_limits, parse_budget
+from jaxtd.runs.programs import size_in_bytes
+from jaxtd.runs.recorder import TABLES, Recording
+from jaxtd.runs.state import Moment
+from jaxtd.sweeps.execute.blocks import totals
+from jaxtd.sweeps.plan.jobs import Request, make_jobs
+from jaxtd.sweeps.plan.settings import Grid, make_grid
+from jaxtd.system.memory import require_memory
 
 if TYPE_CHECKING:
     import pandas as pd

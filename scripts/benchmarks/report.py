@@ -5,7 +5,7 @@ import platform
 
 import llvmlite.binding
 
-from jaxtd.engines.cores import usable_cores
+from jaxtd.system.cores import usable_cores
 
 from .measure import agree
 

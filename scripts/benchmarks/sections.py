@@ -5,7 +5,7 @@ import functools
 import tempfile
 
 import jaxtd as td
-from jaxtd.engines.cores import usable_cores
+from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
 from .cases import FIGURE_ALPHAS, Case, asymptotic, interim

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 
 import jaxtd as td
-from jaxtd.engines import xla
-from jaxtd.engines.kernel import KernelEngine
+from jaxtd.engines.cpu import KernelEngine
+from jaxtd.engines.xla import engine as xla
 from jaxtd.kernel import Unsupported
-from jaxtd.kernel.cpu import CpuKernel
-from jaxtd.kernel.host import host_cpu
-from jaxtd.kernel.rows import Rows, map_rows, with_spare_row
-from jaxtd.recording import parse_record
-from jaxtd.sweeps.budget import parse_budget
-from jaxtd.sweeps.grid import make_grid
-from jaxtd.sweeps.jobs import Request, make_jobs
+from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
+from jaxtd.kernel.back.cpu.source import CpuKernel
+from jaxtd.kernel.back.host import host_cpu
+from jaxtd.runs.budget import parse_budget
+from jaxtd.runs.recorder import parse_record
+from jaxtd.sweeps.plan.jobs import Request, make_jobs
+from jaxtd.sweeps.plan.settings import make_grid
 
 RUNS = 37
 """More than the widest kernel's lanes, so that lanes are refilled and some end idle."""

@@ -1,0 +1,123 @@
+"""What an environment and an agent are, and what passes between them."""
+
+import abc
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxtd.core.fields import Component
+from jaxtd.core.model import Model
+
+
+class Step(NamedTuple):
+    """What an environment answers to an action."""
+
+    state: Any
+    reward: ArrayLike
+    terminated: ArrayLike
+
+
+class Env(Component):
+    """A problem. Subclasses give `num_states`, `num_actions`, `reset` and `step`.
+
+    The state is an integer, or any small pytree together with an `index` method.
+    """
+
+    if TYPE_CHECKING:  # Type checkers would take these for arguments of the constructor.
+
+        @property
+        def num_states(self) -> int: ...
+        @property
+        def num_actions(self) -> int: ...
+
+    else:
+        num_states: eqx.AbstractVar[int]
+        num_actions: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> Any:
+        """Return the first state of an episode."""
+
+    @abc.abstractmethod
+    def step(self, state: Any, action: Array, key: Array) -> Step:
+        """Return what follows from taking `action` in `state`."""
+
+    def index(self, state: Any) -> Array:
+        """Return the table row of a state. A terminal state needs no row."""
+        return state
+
+    def legal_actions(self, state: Any) -> Array:
+        """Return one boolean per action."""
+        return jnp.ones(self.num_actions, bool)
+
+    def time_limit(self) -> int | None:
+        """Return the `max_episode_steps` that applies when the caller gives none."""
+        return getattr(self, "max_episode_steps", None)
+
+    def model(self) -> Model:
+        """Return the exact dynamics, for `td.exact` and for recording `rms_error`."""
+        raise NotImplementedError(f"{type(self).__name__} has no exact model: define model()")
+
+
+class Observation(NamedTuple):
+    """What an agent knows when it chooses."""
+
+    state: Array
+    """The table index."""
+    legal: Array
+    """One boolean per action."""
+    step: Array
+    """Steps taken so far in the run."""
+    episode: Array
+    """Episodes ended so far in the run."""
+
+
+class Transition(NamedTuple):
+    """S, A, R, S′. After termination, `after` is some valid state and has no meaning."""
+
+    before: Observation
+    action: Array
+    reward: Array
+    after: Observation
+    terminated: Array
+    truncated: Array
+    """The time limit ended the episode. `after` is the real next state."""
+
+
+class Update(NamedTuple):
+    """What an agent made of a transition."""
+
+    memory: Any
+    target: ArrayLike = math.nan
+    error: ArrayLike = math.nan
+    value: ArrayLike | None = None
+    """The entry just written, by default that of S and A. The run stops if it is not finite."""
+    next_action: Array | None = None
+    """A′, if the update has already chosen it. Otherwise the loop calls `act`."""
+
+
+class Agent(Component):
+    """A learner. Its fields are hyperparameters; all that changes is in its memory, a pytree."""
+
+    table: ClassVar[str] = "q"
+    """What `values` returns: "q", shaped (state, action), or "v", shaped (state,)."""
+
+    @abc.abstractmethod
+    def init(self, env: Env, key: Array) -> Any:
+        """Return the memory at the start of a run."""
+
+    @abc.abstractmethod
+    def act(self, memory: Any, observation: Observation, key: Array) -> Array:
+        """Return a legal action."""
+
+    @abc.abstractmethod
+    def learn(self, memory: Any, transition: Transition, key: Array) -> Update:
+        """Return the memory after one transition."""
+
+    def values(self, memory: Any) -> Array:
+        """Return the current estimates."""
+        return memory

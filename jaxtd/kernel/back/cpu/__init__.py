@@ -1,0 +1,1 @@
+"""The kernel on a CPU: a run in each SIMD lane."""

@@ -1,0 +1,161 @@
+"""The CPU's outer loop: lanes take runs from a queue, and swap them for new ones as they end."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtd.kernel.back.emitter import Emitter
+from jaxtd.kernel.back.host import Cpu, MachineCode
+from jaxtd.kernel.back.instructions import Register
+from jaxtd.kernel.back.lanes import Lanes
+from jaxtd.kernel.back.llvm import Function, scalar_type
+from jaxtd.kernel.front.program import Lane, deep_recursion
+from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node
+
+HEADER = (
+    "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
+    'i64 %ticks, ptr noalias %unfinished) nounwind "min-legal-vector-width"="512"'
+)
+
+
+class CpuKernel:
+    """A traced loop, compiled for each width when it is first wanted."""
+
+    def __init__(self, traced: Lane, cpu: Cpu) -> None:
+        self.traced, self.cpu = traced, cpu
+        self.widths = sorted({1, cpu.lanes, cpu.lanes * cpu.registers_at_once})
+        self.compiled: dict[int, MachineCode] = {}
+        self._lock = threading.Lock()
+
+    def code(self, width: int) -> MachineCode:
+        if width not in self.compiled:
+            with self._lock:
+                if width not in self.compiled:
+                    pointer, i64 = ctypes.c_void_p, ctypes.c_int64
+                    parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer
+                    text = source(self.traced, self.cpu, width)
+                    self.compiled[width] = MachineCode(text, self.cpu, i64, *parameters)
+        return self.compiled[width]
+
+    def run(
+        self, arrays: Sequence[np.ndarray], rows: int, queue: np.ndarray, ticks: int, width: int
+    ) -> np.ndarray:
+        """Step the queued rows `ticks` times in all, and return those left, longest wait first.
+
+        There is an array for each buffer. Those that are per run have a spare row at `rows`.
+        """
+        for array, buffer in zip(arrays, self.traced.buffers, strict=True):
+            size = buffer.size * (rows + 1 if buffer.per_run else 1)
+            if (array.dtype, array.size) != (buffer.dtype, size) or not array.flags.c_contiguous:
+                raise ValueError(f"{array.dtype}{array.shape} does not fit {buffer}")
+            if size >= 2**31:
+                raise ValueError(f"{rows:,} runs of {buffer} are too many for one batch")
+        pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
+        queue, unfinished = np.ascontiguousarray(queue, np.int32), np.zeros(rows + 1, bool)
+        taken = self.code(width)(
+            pointers.ctypes.data, queue.ctypes.data, len(queue), rows, ticks, unfinished.ctypes.data
+        )
+        return np.concatenate([queue[taken:], queue[:taken][unfinished[queue[:taken]]]])
+
+
+def source(traced: Lane, cpu: Cpu, width: int) -> str:
+    """Return the LLVM module of a loop that is `width` lanes wide."""
+    with deep_recursion():
+        return _Driver(traced, cpu, width).code.text(HEADER)
+
+
+class _Driver:
+    def __init__(self, traced: Lane, cpu: Cpu, width: int) -> None:
+        self.traced, self.code = traced, Function()
+        code, per_register = self.code, min(width, cpu.lanes)
+        register = Register(code, per_register, width > 1 and not cpu.mask_registers)
+        self.lanes = lanes = Lanes(register, width // per_register)
+        self.bases = {
+            buffer: code.load("ptr", code.element("ptr", "%buffers", str(k)))
+            for k, buffer in enumerate(traced.buffers)
+        }
+        self.held = {node: lanes.slot(node.dtype) for node in traced.inputs()}
+        self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
+        self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
+        self.ticks = code.slot("i64", "%ticks")
+        self._loop()
+        code.do(f"ret i64 {code.load('i64', self.taken)}")
+
+    def _loop(self) -> None:
+        code, lanes = self.code, self.lanes
+        leaving = code.slot("i64", str(np.uint64(2**lanes.width - 1).view(np.int64)))
+        with code.forever() as finished:
+            with lanes.each_lane(code.load("i64", leaving)) as lane:
+                self._take_next(lane)
+            alive, row = code.load("i64", self.alive), lanes.get(self.rows, INDEX)
+            code.leave_if(code.value(f"icmp eq i64 {alive}, 0"), finished)
+
+            with code.forever() as someone_stopped:
+                emitter = Emitter(lanes, self._address, row, alive, self._input)
+                going = lanes.bits(emitter.run([self.traced.running])[0])
+                ticks = code.load("i64", self.ticks)
+                staying = code.value(f"select i1 {self._any(ticks)}, i64 {going}, i64 0")
+                stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
+                code.leave_if(self._any(stopped), someone_stopped)
+                code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
+                emitter = Emitter(lanes, self._address, row, alive, self._input)
+                emitter.update(self.traced.changes, self.traced.effects, self._put)
+
+            with lanes.each_lane(stopped) as lane:
+                self._put_back(lane, going)
+            code.store("i64", stopped, leaving)
+
+    def _take_next(self, lane: str) -> None:
+        """Give a lane the next run, or the spare row if runs or ticks have run out."""
+        code = self.code
+        taken, bit = code.load("i64", self.taken), code.value(f"shl i64 1, {lane}")
+        others = code.value(
+            f"and i64 {code.load('i64', self.alive)}, {code.value(f'xor i64 {bit}, -1')}"
+        )
+        own_row = code.element("i32", self.rows, lane)
+        code.store("i64", others, self.alive)
+        code.store("i32", "%spare", own_row)
+        more = code.value(f"icmp slt i64 {taken}, %length")
+        with code.when(code.value(f"and i1 {more}, {self._any(code.load('i64', self.ticks))}")):
+            code.store("i32", code.load("i32", code.element("i32", "%queue", taken)), own_row)
+            code.store("i64", code.value(f"add i64 {taken}, 1"), self.taken)
+            code.store("i64", code.value(f"or i64 {others}, {bit}"), self.alive)
+        row = code.load("i32", own_row)
+        for node in self.held:
+            type_, in_lane, at_home = self._places(node, lane, row)
+            code.store(type_, code.load(type_, at_home), in_lane)
+
+    def _put_back(self, lane: str, going: str) -> None:
+        code = self.code
+        row = code.load("i32", code.element("i32", self.rows, lane))
+        for node in self.traced.changes:
+            type_, in_lane, at_home = self._places(node, lane, row)
+            code.store(type_, code.load(type_, in_lane), at_home)
+        flag = code.value(f"and i64 {code.value(f'lshr i64 {going}, {lane}')}, 1")
+        byte = code.value(f"trunc i64 {flag} to i8")
+        code.store("i8", byte, code.element("i8", "%unfinished", row, "i32"))
+
+    def _places(self, node: Node, lane: str, row: str) -> tuple[str, str, str]:
+        """Return an input's type, its address in a lane, and its address in the run's row."""
+        (buffer, element), type_ = node.detail, scalar_type(node.dtype)
+        at_home = self._address(buffer, self.code.value(f"mul i32 {row}, {buffer.size}"), element)
+        return type_, self.code.element(type_, self.held[node], lane), at_home
+
+    def _input(self, node: Node) -> tuple[str, ...]:
+        # The state far outgrows the registers. Volatile leaves it on the stack, where
+        # LLVM would otherwise copy it to and fro on every step.
+        return self.lanes.get(self.held[node], node.dtype, volatile=True)
+
+    def _put(self, node: Node, value: tuple[str, ...]) -> None:
+        self.lanes.put(self.held[node], node.dtype, value)
+
+    def _address(self, buffer: Buffer, position: str, offset: int) -> str:
+        type_, wide = scalar_type(buffer.dtype), self.code.value(f"zext i32 {position} to i64")
+        return self.code.element(
+            type_, self.code.element(type_, self.bases[buffer], wide), str(offset)
+        )
+
+    def _any(self, bits: str) -> str:
+        return self.code.value(f"icmp ne i64 {bits}, 0")

@@ -1,0 +1,145 @@
+"""Values that span all lanes, in one or more registers, and their trips to and from memory."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from jaxtd.kernel.back.instructions import Register
+from jaxtd.kernel.back.llvm import scalar_type
+from jaxtd.kernel.middle.nodes import Buffer
+
+Value = tuple[str, ...]
+"""One LLVM value per register."""
+Address = Callable[[Buffer, str, int], str]
+"""Gives the pointer to a buffer's element, from an i32 position and a constant offset."""
+
+PerLane = Callable[[int], str]
+"""Emits a lane's scalar when asked, so that only one at a time occupies a register."""
+
+CHUNK = 4
+"""The 32-bit lanes in 128 bits. Shuffles are cheapest inside such a chunk."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanes:
+    """Several registers side by side. They are independent, so their latencies overlap."""
+
+    register: Register
+    count: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.register.lanes * self.count
+
+    def each(self, function: Callable[..., str], *values: Value) -> Value:
+        return tuple(function(*(value[k] for value in values)) for k in range(self.count))
+
+    def bits(self, mask: Value) -> str:
+        """Return a boolean as an i64 with one bit per lane."""
+        code, lanes, total = self.register.code, self.register.lanes, "0"
+        for k, part in enumerate(mask):
+            flags = self.register.to_flags(part)
+            packed = code.value(f"bitcast {self.register.of('i1')} {flags} to i{lanes}")
+            wide = code.value(f"zext i{lanes} {packed} to i64")
+            total = code.value(f"or i64 {total}, {code.value(f'shl i64 {wide}, {k * lanes}')}")
+        return total
+
+    def slot(self, dtype: np.dtype, value: Value | None = None) -> str:
+        """Return stack space that holds a value as an array, for access one lane at a time."""
+        code = self.register.code
+        slot = code.slot(f"[{self.count} x {self.register.of(scalar_type(dtype))}]")
+        if value is not None:
+            self.put(slot, dtype, value)
+        return slot
+
+    def put(self, slot: str, dtype: np.dtype, value: Value) -> None:
+        code, type_ = self.register.code, self.register.of(scalar_type(dtype))
+        for k, part in enumerate(value):
+            code.store(
+                type_, self.register.to_stored(dtype, part), code.element(type_, slot, str(k))
+            )
+
+    def get(self, slot: str, dtype: np.dtype, volatile: bool = False) -> Value:
+        code, type_ = self.register.code, self.register.of(scalar_type(dtype))
+        places = [code.element(type_, slot, str(k)) for k in range(self.count)]
+        stored = [code.load(type_, place, volatile=volatile) for place in places]
+        return tuple(self.register.from_stored(dtype, part) for part in stored)
+
+    def scalars(self, dtype: np.dtype, value: Value) -> PerLane:
+        """Return a function that emits one lane as a scalar, as memory would hold it."""
+        lanes, type_ = self.register.lanes, self.register.of(scalar_type(dtype))
+        stored = [self.register.to_stored(dtype, part) for part in value]
+        if lanes == 1:
+            return stored.__getitem__
+        emit = self.register.code.value
+        return lambda k: emit(f"extractelement {type_} {stored[k // lanes]}, i32 {k % lanes}")
+
+    @contextlib.contextmanager
+    def each_lane(self, bits: str) -> Iterator[str]:
+        """Repeat for each lane whose bit is set. Yields the lane's number."""
+        code = self.register.code
+        if self.width == 1:
+            with code.when(code.value(f"icmp ne i64 {bits}, 0")):
+                yield "0"
+        else:
+            with code.each_bit(bits) as lane:
+                yield lane
+
+    def load_rows(self, dtype: np.dtype, pointer: PerLane, span: int) -> list[Value]:
+        """Read `span` neighbouring elements (1, 2 or 4) at each lane's pointer, as columns."""
+        lanes = self.register.lanes
+        groups = [map(pointer, range(k * lanes, (k + 1) * lanes)) for k in range(self.count)]
+        if span == 1:
+            return [tuple(self._load_column(dtype, group) for group in groups)]
+        return list(zip(*(self._load_and_transpose(dtype, g, span) for g in groups), strict=True))
+
+    def _load_column(self, dtype: np.dtype, pointers: Iterable[str]) -> str:
+        code, type_ = self.register.code, scalar_type(dtype)
+        loaded = [code.load(type_, pointer) for pointer in pointers]
+        if self.register.lanes == 1:
+            return self.register.from_stored(dtype, loaded[0])
+        vector = "poison"
+        for lane, value in enumerate(loaded):
+            whole = self.register.of(type_)
+            vector = code.value(f"insertelement {whole} {vector}, {type_} {value}, i32 {lane}")
+        return self.register.from_stored(dtype, vector)
+
+    def _load_and_transpose(self, dtype: np.dtype, pointers: Iterable[str], span: int) -> list[str]:
+        code, lanes = self.register.code, self.register.lanes
+        rows = [code.load(f"<{span} x float>", pointer, align=4) for pointer in pointers]
+        shuffle = functools.partial(self._shuffle, lanes)
+        chunks = range(0, lanes, CHUNK)
+
+        def join(parts: list[str], length: int) -> str:
+            if len(parts) == 1:
+                return parts[0]
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            return join(
+                [self._shuffle(length, a, b, range(2 * length)) for a, b in pairs], 2 * length
+            )
+
+        def columns(vectors: list[str]) -> list[str]:
+            if len(vectors) == 1:
+                return vectors
+            even = [c + side + k for c in chunks for side in (0, lanes) for k in (0, 2)]
+            pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+            evens = columns([shuffle(a, b, even) for a, b in pairs])
+            odds = columns([shuffle(a, b, [k + 1 for k in even]) for a, b in pairs])
+            return [column for pair in zip(evens, odds, strict=True) for column in pair]
+
+        per_chunk = CHUNK // span
+        packed = [
+            join([rows[c + j * per_chunk + k] for c in chunks for k in range(per_chunk)], span)
+            for j in range(span)
+        ]
+        as_floats, wanted = self.register.of("float"), self.register.type(dtype)
+        return [code.value(f"bitcast {as_floats} {x} to {wanted}") for x in columns(packed)]
+
+    def _shuffle(self, length: int, a: str, b: str, picks: Sequence[int]) -> str:
+        type_, order = f"<{length} x float>", ", ".join(f"i32 {k}" for k in picks)
+        return self.register.code.value(
+            f"shufflevector {type_} {a}, {type_} {b}, <{len(picks)} x i32> <{order}>"
+        )

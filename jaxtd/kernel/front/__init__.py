@@ -1,0 +1,1 @@
+"""From StableHLO, through symbolic arrays, to a graph of scalar operations."""

@@ -1,0 +1,209 @@
+"""The table of StableHLO operations that the kernel compiles."""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+
+from jaxtd.kernel.errors import Unsupported
+from jaxtd.kernel.front import elementwise, indexing, reductions
+from jaxtd.kernel.front.arrays import (
+    Array,
+    Filled,
+    Index,
+    Scalars,
+    Stored,
+    clamp,
+    constant_array,
+    either,
+    filled,
+)
+from jaxtd.kernel.front.interpreter import Call, Rule
+from jaxtd.kernel.front.loops import MOST_UNROLLED_NODES, Place, while_loop
+from jaxtd.kernel.middle.nodes import Node
+
+MOST_UNROLLED_TRIPS = 16
+
+
+def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
+    if all(isinstance(x, Scalars) and x.shape == call.op.shape for x in operands):
+        nodes = [function(*args) for args in zip(*(x.elements() for x in operands), strict=True)]
+        return Scalars(call.graph, call.op.shape, call.op.dtype, nodes)
+    return call.result(lambda index: function(*[x.at(index if x.shape else ()) for x in operands]))
+
+
+def _constant(call: Call) -> Array:
+    data = call.op.array("value")
+    if data.size and not any(data.strides):
+        return filled(data.shape, call.graph.constant(data.flat[0], data.dtype))
+    return constant_array(call.graph, data)
+
+
+def _compare(call: Call, a: Array, b: Array) -> Array:
+    (direction,) = re.findall(r"\b[A-Z]{2}\b", call.op.text("comparison_direction"))
+    total_order = "TOTALORDER" in call.op.text("compare_type")
+    return _each(functools.partial(elementwise.compare, direction, total_order), call, a, b)
+
+
+def _convert(call: Call, x: Array) -> Array:
+    dtype = call.op.dtype
+    return x if x.dtype == dtype else _each(lambda n: elementwise.convert(n, dtype), call, x)
+
+
+def _bitcast(call: Call, x: Array) -> Array:
+    if x.dtype.itemsize != call.op.dtype.itemsize:
+        raise Unsupported("a bitcast between types of different sizes")
+    return _each(lambda n: n.view(call.op.dtype), call, x)
+
+
+def _select(call: Call, condition: Array, a: Array, b: Array) -> Array:
+    uniform = isinstance(condition, Scalars) and len(set(condition.elements())) == 1
+    if uniform or isinstance(condition, Filled):
+        return either(condition.item(), a, b)
+    return _each(Node.choose, call, condition, a, b)
+
+
+def _broadcast(call: Call, x: Array) -> Array:
+    axes, zero = call.op.integers("broadcast_dimensions"), call.graph.constant(0)
+    if x.size == 1:
+        return filled(call.op.shape, x.item())
+    if isinstance(x, Stored) and x.size == math.prod(call.op.shape) and axes == sorted(axes):
+        return x.reshape(call.op.shape)
+    return call.result(
+        lambda index: x.at(
+            tuple(zero if n == 1 else index[a] for a, n in zip(axes, x.shape, strict=True))
+        )
+    )
+
+
+def _transpose(call: Call, x: Array) -> Array:
+    order = call.op.integers("permutation")
+    return call.result(lambda index: x.at(tuple(index[order.index(a)] for a in range(len(order)))))
+
+
+def _slice(call: Call, x: Array) -> Array:
+    steps = list(zip(call.op.integers("start_indices"), call.op.integers("strides"), strict=True))
+    return call.result(
+        lambda index: x.at(
+            tuple(i * by + first for i, (first, by) in zip(index, steps, strict=True))
+        )
+    )
+
+
+def _reverse(call: Call, x: Array) -> Array:
+    axes = call.op.integers("dimensions")
+    return call.result(
+        lambda index: x.at(
+            tuple(x.shape[a] - 1 - i if a in axes else i for a, i in enumerate(index))
+        )
+    )
+
+
+def _iota(call: Call) -> Array:
+    axis = call.op.integer("iota_dimension")
+    return call.result(lambda index: index[axis].cast(call.op.dtype))
+
+
+def _concatenate(call: Call, *parts: Array) -> Array:
+    axis = call.op.integer("dimension")
+
+    def element(index: Index) -> Node:
+        i, first, value = index[axis], 0, None
+        for part in parts:
+            length = part.shape[axis]
+            if length and i.low < first + length and i.high >= first:
+                here = part.at((*index[:axis], clamp(i - first, length - 1), *index[axis + 1 :]))
+                value = here if value is None else (i < first).choose(value, here)
+            first += length
+        assert value is not None
+        return value
+
+    return call.result(element)
+
+
+def _pad(call: Call, x: Array, padding: Array) -> Array:
+    lows, gaps = call.op.integers("edge_padding_low"), call.op.integers("interior_padding")
+
+    def element(index: Index) -> Node:
+        inside, source = call.graph.true, []
+        for i, low, gap, extent in zip(index, lows, gaps, x.shape, strict=True):
+            source.append(clamp((i - low) / (gap + 1), extent - 1))
+            inside &= (source[-1] * (gap + 1) + low).equals(i)
+        return inside.choose(x.at(tuple(source)), padding.item())
+
+    return call.result(element if x.size else lambda _: padding.item())
+
+
+def _case(call: Call, selector: Array) -> list[Array]:
+    """Interpret every branch that can be taken. The scheduler skips those no lane takes."""
+    *others, last = call.op.regions
+    conditions = [selector.item().equals(k) for k in range(len(others))]
+    default = functools.reduce(lambda rest, taken: rest & ~taken, conditions, call.graph.true)
+    results: list[Array] | None = None
+    for condition, branch in [(default, last), *zip(conditions, others, strict=True)]:
+        if not condition.is_(False):
+            taken = call.run(branch, [], call.place.under(condition))
+            pairs = zip(taken, results or taken, strict=True)
+            results = [either(condition, new, old) for new, old in pairs]
+    assert results is not None
+    return results
+
+
+def _while(call: Call, *initial: Array) -> list[Array]:
+    test, body = call.op.regions
+    arrays, nodes_before = list(initial), len(call.graph.nodes)
+    for _ in range(MOST_UNROLLED_TRIPS + 1):
+        go = call.run(test, arrays)[0].item()
+        if go.is_(False):
+            return arrays
+        if not go.constant or len(call.graph.nodes) - nodes_before > MOST_UNROLLED_NODES:
+            break
+        arrays = call.run(body, arrays)
+
+    # JAX passes a loop's constants round with the values that change.
+    changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
+
+    def complete(carried: list[Array]) -> list[Array]:
+        new = dict(zip(changing, carried, strict=True))
+        return [new.get(k, array) for k, array in enumerate(initial)]
+
+    def condition(place: Place, carried: list[Array]) -> Node:
+        return call.run(test, complete(carried), place)[0].item()
+
+    def iteration(place: Place, carried: list[Array]) -> list[Array]:
+        results = call.run(body, complete(carried), place)
+        return [results[k] for k in changing]
+
+    return complete(while_loop(call.place, [initial[k] for k in changing], condition, iteration))
+
+
+OPERATIONS: dict[str, Rule] = {
+    **{name: functools.partial(_each, rule) for name, rule in elementwise.ELEMENTWISE.items()},
+    "bitcast_convert": _bitcast,
+    "broadcast_in_dim": _broadcast,
+    "case": _case,
+    "compare": _compare,
+    "composite": lambda call, *arrays: call.run(call.op.callee("decomposition"), arrays),
+    "concatenate": _concatenate,
+    "constant": _constant,
+    "convert": _convert,
+    "dot_general": reductions.dot_general,
+    "dynamic_slice": indexing.dynamic_slice,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
+    "func.call": lambda call, *arrays: call.run(call.op.callee("callee"), arrays),
+    "gather": indexing.gather,
+    "iota": _iota,
+    "optimization_barrier": lambda call, *arrays: arrays,
+    "pad": _pad,
+    "reduce": reductions.reduce,
+    "reduce_window": reductions.reduce_window,
+    "reshape": lambda call, x: x.reshape(call.op.shape),
+    "reverse": _reverse,
+    "scatter": indexing.scatter,
+    "sdy.sharding_constraint": lambda call, x: x,
+    "select": _select,
+    "slice": _slice,
+    "sort": reductions.sort,
+    "transpose": _transpose,
+    "while": _while,
+}

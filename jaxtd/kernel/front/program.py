@@ -1,0 +1,151 @@
+"""Trace `while running(...): state = step(...)` into a graph, for any target."""
+
+import contextlib
+import dataclasses
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import chex
+import jax
+
+from jaxtd.kernel.errors import Overwritten, Unsupported
+from jaxtd.kernel.front.arrays import TINY, Array, Filled, Scalars, Stored, constant_array
+from jaxtd.kernel.front.interpreter import interpret
+from jaxtd.kernel.front.loops import Place, assign
+from jaxtd.kernel.front.operations import OPERATIONS
+from jaxtd.kernel.front.stablehlo import DTYPES, Module
+from jaxtd.kernel.middle.graph import Graph
+from jaxtd.kernel.middle.nodes import Buffer, Node, walk
+from jaxtd.kernel.middle.schedule import Schedule
+
+LARGEST_ARRAY = 2**30 - 1
+"""Positions are int32, and a per-run buffer has at least one row and a spare."""
+
+_compiling = threading.RLock()
+
+
+@dataclasses.dataclass
+class Lane:
+    """What one lane does. An "input" node's detail is the (buffer, element) it is read from."""
+
+    buffers: list[Buffer]
+    """The leaves of shared, inputs and state, then constants and scratch space."""
+    given: int
+    """How many of the buffers the caller provides."""
+    state: Any
+    """The `jax.ShapeDtypeStruct`s of one run's state."""
+    running: Node
+    changes: dict[Node, Node]
+    """The next value of each input that a step changes."""
+    effects: list[Node]
+    """The last version of each table."""
+
+    def roots(self) -> list[Node]:
+        return [*self.changes.values(), *self.effects]
+
+    def inputs(self) -> list[Node]:
+        reached = walk([self.running, *self.changes, *self.roots()])
+        return sorted((x for x in reached if x.op == "input"), key=lambda x: x.number)
+
+
+@contextlib.contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Allow for recursion along chains of nodes, which are thousands long."""
+    with _compiling:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, 100_000))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def trace_loop(
+    running: Callable[..., Any], step: Callable[..., Any], shared: Any, inputs: Any, state: Any
+) -> Lane:
+    """Trace a loop. Both functions take (shared, inputs, state), given here as shapes."""
+
+    def both(*args: Any) -> Any:
+        return running(*args), step(*args)
+
+    traced = jax.jit(both, keep_unused=True).trace(shared, inputs, state)
+    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[1], state)
+    return _trace(traced, shared, inputs, state, once=False)
+
+
+def trace_map(function: Callable[..., Any], shared: Any, inputs: Any) -> Lane:
+    """Trace `function(shared, inputs)` as a loop of one step, whose state starts as zeros.
+
+    That state is (done, outputs).
+    """
+    traced = jax.jit(function, keep_unused=True).trace(shared, inputs)
+    outputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
+    return _trace(traced, shared, inputs, (jax.ShapeDtypeStruct((), bool), outputs), once=True)
+
+
+def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lane:
+    leaves = [jax.tree.leaves(tree) for tree in (shared, inputs, state)]
+    for leaf in (leaf for group in leaves for leaf in group):
+        if leaf.dtype not in DTYPES.values():
+            raise Unsupported(f"a state or field of type {leaf.dtype}")
+    module = Module(traced)
+    with deep_recursion():
+        for in_place in (True, False):
+            with contextlib.suppress(Overwritten):
+                return _build(module, leaves, state, once, in_place)
+    raise Unsupported("a loop that reads a table's old values after changing it")
+
+
+def _build(
+    module: Module, leaves: list[list[Any]], shapes: Any, once: bool, in_place: bool
+) -> Lane:
+    graph = Graph()
+    place = Place(graph, in_place)
+    shared, inputs, state = (
+        [_given(graph, leaf, per_run=k > 0) for leaf in group] for k, group in enumerate(leaves)
+    )
+    given, main = len(graph.buffers), module.function("main")
+    constants = [constant_array(graph, data) for data in module.constants]
+    arguments = [*constants, *shared, *inputs, *([] if once else state)]
+    if len(arguments) != len(main.arguments):
+        raise Unsupported("a function with side effects, such as printing or a callback")
+    results = interpret(main, arguments, place, OPERATIONS)
+    if once:
+        running = ~state[0].item()
+        results = [Scalars(graph, (), bool, [graph.true]), *results]
+    else:
+        running, results = results[0].item(), results[1:]
+
+    changes, effects = dict[Node, Node](), []
+    for old, new in zip(state, results, strict=True):
+        if not isinstance(old, Stored):
+            pairs = zip(old.elements(), new.elements(), strict=True)
+            changes |= {before: after for before, after in pairs if after is not before}
+        elif not (once and isinstance(new, Filled) and new.item() is new.item().like(0)):
+            effects.append(assign(place, old, new))
+    if any(buffer.size > LARGEST_ARRAY for buffer in graph.buffers):
+        raise Unsupported(f"an array of more than {LARGEST_ARRAY:,} elements")
+    traced = Lane(graph.buffers, given, shapes, running, changes, effects)
+    _check_order(traced.roots(), ())
+    return traced
+
+
+def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:
+    buffer = graph.buffer(leaf.shape, leaf.dtype, per_run)
+    if buffer.size > TINY:
+        return Stored(graph.memory(buffer))
+    if per_run:
+        nodes = [graph.make("input", buffer.dtype, detail=(buffer, k)) for k in range(buffer.size)]
+    else:
+        nodes = Stored(graph.memory(buffer)).elements()
+    return Scalars(graph, buffer.shape, buffer.dtype, nodes)
+
+
+def _check_order(roots: Sequence[Node], given: Sequence[Node]) -> None:
+    """Raise `Overwritten` now, while copying is still an option, if no order of work is safe."""
+    for node in Schedule(roots, given).nodes:
+        if node.op == "loop":
+            loop = node.detail
+            _check_order(loop.following, [*loop.carried, *node.args[len(loop.carried) :]])

@@ -1,0 +1,120 @@
+"""Operations that combine many elements. They always go in index order."""
+
+import math
+from collections.abc import Sequence
+
+from jaxtd.kernel.errors import Unsupported
+from jaxtd.kernel.front import elementwise
+from jaxtd.kernel.front.arrays import Array, Index, flatten, pick, scalar, unflatten
+from jaxtd.kernel.front.interpreter import Call
+from jaxtd.kernel.front.loops import UNROLLED, Place, fold, for_loop
+from jaxtd.kernel.middle.nodes import Node
+
+LONGEST_SORT = 64
+
+
+def _interleave(index: Sequence[Node], axes: Sequence[int], inserted: Sequence[Node]) -> Index:
+    """Return `index` with extra coordinates at `axes`."""
+    rest, extra = iter(index), dict(zip(axes, inserted, strict=True))
+    return tuple(extra[a] if a in extra else next(rest) for a in range(len(index) + len(axes)))
+
+
+def reduce(call: Call, *operands: Array) -> list[Array]:
+    inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    axes = sorted(call.op.integers("dimensions"))
+    extents = tuple(inputs[0].shape[axis] for axis in axes)
+    known: dict[Index, list[Node]] = {}
+
+    def reduced(index: Index) -> list[Node]:
+        def take(position: Node, totals: list[Node]) -> list[Node]:
+            source = _interleave(index, axes, unflatten(position, extents))
+            return call.combine(*totals, *(x.at(source) for x in inputs))
+
+        if index not in known:
+            known[index] = fold(call.graph, math.prod(extents), [x.item() for x in initial], take)
+        return known[index]
+
+    return [call.result(lambda index, k=k: reduced(index)[k], k) for k in range(len(inputs))]  # type: ignore[misc]
+
+
+def reduce_window(call: Call, x: Array, initial: Array, *more: Array) -> Array:
+    """Take the windows that `cumsum` and its relatives lower to."""
+    window, padding = call.op.integers("window_dimensions"), call.op.array("padding").tolist()
+    axis = window.index(max(window))
+    length = x.shape[axis]
+    plain = math.prod(window) == length and sum(map(sum, padding)) == length - 1
+    if more or not plain or call.op.shape != x.shape or 0 not in padding[axis]:
+        raise Unsupported("a sliding window other than a cumulative sum, product or extreme")
+    if (
+        max(call.op.integers("window_dilations") + call.op.integers("base_dilations"), default=1)
+        > 1
+    ):
+        raise Unsupported("a dilated sliding window")
+    others = x.shape[:axis] + x.shape[axis + 1 :]
+
+    def accumulate(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
+        along = position % length
+        coordinate = length - 1 - along if padding[axis][1] else along
+        index = _interleave(unflatten(position / length, others), [axis], [coordinate])
+        (total,) = call.combine(
+            along.equals(0).choose(initial.item(), arrays[0].item()), x.at(index)
+        )
+        write = place.write(flatten(call.graph, index, x.shape), total, call.graph.true)
+        return [scalar(total), arrays[1].write([write])]
+
+    blank = call.result(lambda _: initial.item())
+    if x.size > UNROLLED:
+        return for_loop(call.place, x.size, [initial, blank], accumulate)[1]
+    # Outside a loop nothing is overwritten, so the writes need no branch masks.
+    return for_loop(Place(call.graph, False), x.size, [initial, blank], accumulate)[1]
+
+
+def dot_general(call: Call, a: Array, b: Array) -> Array:
+    numbers = call.op.numbers("dot_dimension_numbers", "DotDimensionNumbers")
+    a_axes = numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions
+    b_axes = numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions
+    extents = tuple(a.shape[axis] for axis in numbers.lhs_contracting_dimensions)
+    batch_end, dtype = len(a_axes) - len(extents), call.op.dtype
+    a_end = len(a.shape) - len(extents)
+
+    def element(index: Index) -> Node:
+        def take(position: Node, total: list[Node]) -> list[Node]:
+            paired = (*index[:batch_end], *unflatten(position, extents))
+            left = a.at(_interleave(index[batch_end:a_end], a_axes, paired))
+            right = b.at(_interleave(index[a_end:], b_axes, paired))
+            factors = elementwise.convert(left, dtype), elementwise.convert(right, dtype)
+            return [elementwise.add(total[0], elementwise.multiply(*factors))]
+
+        return fold(call.graph, math.prod(extents), [call.graph.constant(0, dtype)], take)[0]
+
+    return call.result(element)
+
+
+def sort(call: Call, *operands: Array) -> list[Array]:
+    """Sort by exchanging neighbours, which is stable and has no branches."""
+    axis = call.op.integer("dimension") % len(operands[0].shape)
+    length = operands[0].shape[axis]
+    if length > LONGEST_SORT:
+        raise Unsupported(f"a sort of more than {LONGEST_SORT} elements")
+    known: dict[Index, list[list[Node]]] = {}
+
+    def sorted_rows(others: Index) -> list[list[Node]]:
+        places = [_interleave(others, [axis], [call.graph.constant(i)]) for i in range(length)]
+        rows = [[x.at(place) for place in places] for x in operands]
+        for sweep in range(length):
+            for i in range(sweep % 2, length - 1, 2):
+                (swap,) = call.combine(*(row[j] for row in rows for j in (i + 1, i)))
+                for row in rows:
+                    row[i : i + 2] = (
+                        swap.choose(row[i + 1], row[i]),
+                        swap.choose(row[i], row[i + 1]),
+                    )
+        return rows
+
+    def element(index: Index, number: int) -> Node:
+        others = index[:axis] + index[axis + 1 :]
+        if others not in known:
+            known[others] = sorted_rows(others)
+        return pick(index[axis], known[others][number])
+
+    return [call.result(lambda index, k=k: element(index, k), k) for k in range(len(operands))]  # type: ignore[misc]

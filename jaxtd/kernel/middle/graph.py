@@ -1,0 +1,101 @@
+"""A graph of scalar operations: what one lane computes.
+
+Equal expressions are one node, and nodes are simplified as they are made. Memory is
+functional too: a store gives a new version of a buffer, and a load names the version it reads.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxtd.kernel.errors import Unsupported
+from jaxtd.kernel.middle import simplify
+from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Buffer, Loop, Node, buffer_of, walk
+
+MOST_NODES = 200_000
+"""LLVM would take minutes over more."""
+
+
+class Graph:
+    """Makes nodes, and owns the buffers that they name."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Any, Node] = {}
+        self.buffers: list[Buffer] = []
+        self.positions: dict[Any, Node] = {}
+        """Flat positions by the index they were split into, so that joining undoes it."""
+        self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
+
+    def constant(self, value: Any, dtype: Any = INDEX) -> Node:
+        scalar = np.dtype(dtype).type(value)
+        key = scalar.dtype, scalar.tobytes()
+        if key not in self.nodes:
+            self.nodes[key] = Node(self, "constant", scalar.dtype, (), scalar)
+        return self.nodes[key]
+
+    def apply(self, op: str, *args: Node) -> Node:
+        return self.make(op, BOOL if op in ("lt", "le", "eq") else args[0].dtype, *args)
+
+    def make(self, op: str, dtype: np.dtype, *args: Node, detail: Any = None) -> Node:
+        if op in simplify.COMMUTATIVE and _rank(args[0]) > _rank(args[1]):
+            args = args[::-1]
+        key = op, dtype, args, detail
+        if key not in self.nodes:
+            if len(self.nodes) > MOST_NODES:
+                raise Unsupported(f"a step of more than {MOST_NODES:,} scalar operations")
+            node = simplify.simpler(self, op, dtype, args)
+            if node is None:
+                node = Node(self, op, dtype, args, detail)
+                if dtype.kind in "iu" and node.low == node.high:
+                    node = self.constant(node.low, dtype)
+            self.nodes[key] = node
+        return self.nodes[key]
+
+    def buffer(
+        self, shape: Sequence[int], dtype: Any, per_run: bool, data: np.ndarray | None = None
+    ) -> Buffer:
+        self.buffers.append(Buffer(tuple(shape), np.dtype(dtype), per_run, data))
+        return self.buffers[-1]
+
+    def memory(self, buffer: Buffer, *within: Node) -> Node:
+        """Return the first version of a buffer, anew for each pass of the loops `within`."""
+        return self.make("memory", MEMORY, *within, detail=buffer)
+
+    def load(self, version: Node, index: Node) -> Node:
+        """Read an element. The index must be in range, whatever the lane holds."""
+        buffer = buffer_of(version)
+        if buffer.data is not None and index.constant:
+            return self.constant(buffer.data.flat[index.detail], buffer.dtype)
+        # Loads that differ only in their offset are emitted as one row.
+        base, offset = index.split_offset()
+        return self.make("load", buffer.dtype, version, base, detail=offset)
+
+    def store(self, version: Node, index: Node, value: Node, mask: Node) -> Node:
+        if mask.is_(False):
+            return version
+        base, offset = index.split_offset()
+        detail = buffer_of(version), offset
+        return self.make("store", MEMORY, version, mask, base, value, detail=detail)
+
+    def loop(
+        self,
+        initial: Sequence[Node],
+        body: Callable[[list[Node]], Sequence[Node]],
+        one_lane_at_a_time: bool,
+    ) -> list[Node]:
+        """Apply `body` while the first value is true, and return the final values."""
+        loop = Loop(one_lane_at_a_time)
+        for position, value in enumerate(initial):
+            buffer = buffer_of(value) if value.dtype == MEMORY else None
+            loop.carried.append(self.make("carried", value.dtype, detail=(buffer, loop, position)))
+            loop.carried[-1].loops = frozenset([loop])
+        loop.following = list(body(loop.carried))
+        inside = walk(loop.following, lambda node: loop in node.loops)
+        outside = [node for node in inside if loop not in node.loops and not node.constant]
+        node = self.make("loop", MEMORY, *initial, *outside, detail=loop)
+        return [self.make("result", x.dtype, node, detail=x.detail) for x in loop.carried]
+
+
+def _rank(node: Node) -> tuple[bool, int]:
+    return node.constant, node.number

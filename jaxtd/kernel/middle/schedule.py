@@ -1,0 +1,145 @@
+"""Order a graph's nodes, and find the work that is needed only under some condition."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from jaxtd.kernel.errors import Overwritten
+from jaxtd.kernel.middle.nodes import MEMORY, Node, walk
+
+Guard = tuple[Node, bool]
+"""A condition, and the value it must have."""
+
+WORTH_A_BRANCH = 100
+"""Cheaper work is done in every lane: a wrong guess at a branch would cost more."""
+COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, "div": 3, "rem": 6}
+LATENCIES = {
+    "load": (20, 20), "div": (8, 11), "mul": (3, 3), "add": (1, 3), "sub": (1, 3), "cast": (0, 3),
+}  # fmt: skip
+"""Rough cycles, for integers and for floats."""
+
+
+@dataclasses.dataclass
+class Branch:
+    """Work to skip unless some lane meets the guard."""
+
+    guard: Guard
+    steps: list[Node | Branch]
+    escaping: list[Node]
+    """Its nodes that are used outside it."""
+
+
+class Schedule:
+    """The steps that compute `roots` from the nodes in `given`."""
+
+    def __init__(self, roots: Sequence[Node], given: Collection[Node] = ()) -> None:
+        self._roots, self._given = set(roots), set(given)
+        reached = walk(roots, lambda node: node not in self._given)
+        needed = (node for node in reached if node not in self._given and not node.constant)
+        self.nodes = sorted(needed, key=lambda node: node.number)
+        self.users: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for arg in dict.fromkeys(node.args):
+                self.users[arg].append(node)
+        self.guards = self._find_guards()
+        """For each node, conditions without which no one needs it."""
+        self._waits_for = {node: [*node.args, *self._readers(node)] for node in self.nodes}
+        self._placed, self._open = set(self._given), set[Node]()
+        self.steps: list[Node | Branch] = []
+        for node in self._longest_chains_first():
+            if not self.guards[node]:
+                self._place(node, (), self.steps)
+
+    def _longest_chains_first(self) -> list[Node]:
+        """Interleave independent chains, which are too long for a processor to overlap unaided."""
+        cycles: dict[Node, int] = {}
+        for node in reversed(self.nodes):
+            own = LATENCIES.get(node.op, (1, 1))[node.dtype.kind == "f"]
+            cycles[node] = own + max((cycles[user] for user in self.users[node]), default=0)
+        return sorted(self.nodes, key=lambda node: -cycles[node])
+
+    def _find_guards(self) -> dict[Node, tuple[Guard, ...]]:
+        guards: dict[Node, tuple[Guard, ...]] = dict.fromkeys(self._roots, ())
+        for node in reversed(self.nodes):
+            for arg, extra in _uses(node):
+                here = guards[node] + extra
+                guards[arg] = tuple(g for g in guards.get(arg, here) if g in here)
+        return guards
+
+    def _readers(self, node: Node) -> list[Node]:
+        """Return the nodes that must read memory before `node` overwrites it."""
+        lost = set(_overwritten(node))
+        readers = [x for old in _overwritten(node) for x in self.users[old] if x is not node]
+        # A root must outlast the pass, and only one node can overwrite a version.
+        if lost & self._roots or any(lost & set(_overwritten(x)) for x in readers):
+            raise Overwritten
+        return readers
+
+    def _place(self, node: Node, met: tuple[Guard, ...], steps: list[Node | Branch]) -> None:
+        if node in self._placed or node.constant:
+            return
+        if node in self._open:
+            raise Overwritten
+        guard = next((g for g in self.guards[node] if g not in met), None)
+        if guard is not None:
+            self._place_guarded(node, guard, met, steps)
+            return
+        self._open.add(node)
+        for earlier in self._waits_for[node]:
+            self._place(earlier, met, steps)
+        self._open.remove(node)
+        self._placed.add(node)
+        steps.append(node)
+
+    def _place_guarded(
+        self, node: Node, guard: Guard, met: tuple[Guard, ...], steps: list[Node | Branch]
+    ) -> None:
+        """Place all that `node` needs from outside the guard, and then the rest together."""
+        inside, stack = {node: None}, [node]
+        outside = [guard[0]]
+        while stack:
+            current = stack.pop()
+            for earlier in [*(g[0] for g in self.guards[current]), *self._waits_for[current]]:
+                if earlier in self._placed or earlier.constant or earlier in inside:
+                    continue
+                if guard in self.guards[earlier]:
+                    inside[earlier] = None
+                    stack.append(earlier)
+                else:
+                    outside.append(earlier)
+        self._open.add(node)
+        for earlier in outside:
+            self._place(earlier, met, steps)
+        self._open.remove(node)
+        work = {x: None for x in inside if x not in self._placed}
+        if sum(COSTS.get(x.op, 1) for x in work) < WORTH_A_BRANCH:
+            self._place(node, (*met, guard), steps)
+            return
+        branch = Branch(guard, [], [])
+        self._place(node, (*met, guard), branch.steps)
+        conditions = {g[0] for x in self.nodes if x not in work for g in self.guards[x]}
+        branch.escaping = [
+            x for x in work if x in conditions or any(user not in work for user in self.users[x])
+        ]
+        steps.append(branch)
+
+
+def _uses(node: Node) -> Iterator[tuple[Node, tuple[Guard, ...]]]:
+    """Yield each argument, with the further condition under which `node` needs it."""
+    for position, arg in enumerate(node.args):
+        condition, wanted = None, True
+        if node.op == "select" and position > 0:
+            condition, wanted = node.args[0], position == 1
+        elif node.op == "store" and position > 1:
+            condition = node.args[1]
+        elif node.op == "loop" and position >= len(node.detail.carried):
+            condition = node.args[0]
+        yield arg, () if condition is None or condition.constant else ((condition, wanted),)
+
+
+def _overwritten(node: Node) -> list[Node]:
+    if node.op == "loop":
+        return [x for x in node.args[: len(node.detail.carried)] if x.dtype == MEMORY]
+    return [node.args[0]] if node.op == "store" else []

@@ -1,0 +1,1 @@
+"""One run: its state, random numbers, step, budget, faults and recorder."""

@@ -1,0 +1,1 @@
+"""Running the jobs: blocks, workers, hosts and checkpoints."""

@@ -1,0 +1,88 @@
+"""Threads that run blocks. Engines free the GIL, and all else is left to the caller's thread."""
+
+import collections
+import contextlib
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from jaxtd.sweeps.execute.blocks import Block
+from jaxtd.sweeps.results.pieces import Kind, Piece, failure
+
+POLL_SECONDS = 0.05
+
+
+class Workers:
+    """While open, runs blocks in order. Ctrl-C becomes a piece, so that it tears nothing."""
+
+    def __init__(
+        self,
+        blocks: Iterable[Block],
+        run_block: Callable[[Block, threading.Event], Iterator[Piece]],
+    ) -> None:
+        self.stop = threading.Event()
+        self.error: Exception | None = None
+        self._blocks, self._run_block = collections.deque(blocks), run_block
+        self._wanted = min(
+            max((b.engine.workers for b in self._blocks), default=0), len(self._blocks)
+        )
+        self._active = 0
+        # Bounded, so that a slow disk holds the workers back before memory fills.
+        self._pieces: queue.Queue[Piece | None] = queue.Queue(2 * self._wanted + 2)
+        self._interrupted = False
+        self._catches_interrupts = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+
+    def __enter__(self) -> "Workers":
+        if self._catches_interrupts:
+            signal.signal(signal.SIGINT, self._interrupt)
+        for _ in range(self._wanted):
+            threading.Thread(target=self._work, name="jaxtd").start()
+            self._active += 1
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._catches_interrupts:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.stop.set()
+        while self._active:
+            self.collect()
+
+    @property
+    def busy(self) -> bool:
+        return self._active > 0
+
+    def collect(self) -> list[Piece]:
+        """Return the pieces that are ready, after a short wait if there are none."""
+        arrived: list[Piece | None] = []
+        with contextlib.suppress(queue.Empty):
+            arrived.append(self._pieces.get(timeout=POLL_SECONDS))
+        arrived += [self._pieces.get() for _ in range(self._pieces.qsize())]
+        pieces = [piece for piece in arrived if piece is not None]
+        self._active -= len(arrived) - len(pieces)
+        return pieces + [Piece(Kind.INTERRUPT, {})] * self._interrupted
+
+    def _interrupt(self, *_: Any) -> None:
+        self._interrupted = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
+
+    def _work(self) -> None:
+        try:
+            while not self.stop.is_set() and (block := self._next_block()):
+                for piece in self._run_block(block, self.stop):
+                    self._pieces.put(piece)
+        except Exception as error:
+            self.error = error
+            self._pieces.put(failure(f"{type(error).__name__}: {error}"))
+        finally:
+            self._pieces.put(None)
+
+    def _next_block(self) -> Block | None:
+        try:
+            return self._blocks.popleft()
+        except IndexError:
+            return None

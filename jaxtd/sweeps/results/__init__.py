@@ -1,0 +1,1 @@
+"""Gathering what the runs report into a dataset, and keeping it in files."""

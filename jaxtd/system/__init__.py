@@ -1,0 +1,1 @@
+"""What jaxtd asks of the machine, and of JAX beyond its public interface."""

@@ -1,0 +1,212 @@
+"""The CUDA engine through `td.sweep`, on cards that run its code on the host."""
+
+import math
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from host_card import HostCard, install
+from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, output_of, python, recut
+from test_agent_contract import SarsaLambda
+
+import jaxtd as td
+from jaxtd.engines import approval, cuda
+from jaxtd.engines.base import Program
+from jaxtd.engines.choose import choose
+from jaxtd.kernel import Unsupported
+from jaxtd.kernel.back.cuda.layout import THREADS
+from scripts import check_gpu
+
+INTEGER = jax.ShapeDtypeStruct((), np.int32)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def card(monkeypatch):
+    return install(monkeypatch, HostCard())
+
+
+def assert_as_on_cpu(*arguments, **options):
+    on_gpu = td.sweep(*arguments, device="gpu", engine="kernel", **options)
+    assert_same_bits(on_gpu, td.sweep(*arguments, device="cpu", engine="kernel", **options))
+    return on_gpu
+
+
+def counting(step=lambda table, at: table.at[at].add(1)):
+    """Run r starts a table of 8 as 100 r + i, and changes one entry a step, in turn."""
+    return Program(
+        lambda _, run: (jnp.int32(0), 100 * run + jnp.arange(8, dtype=jnp.int32)),
+        lambda limit, _, state: state[0] < limit,
+        lambda _, __, state: (state[0] + 1, step(state[1], state[0] % 8)),
+        lambda _, __, state: state[1],
+        INTEGER,
+        INTEGER,
+    )
+
+
+@pytest.mark.parametrize("number", range(len(check_gpu.AGENTS)))
+def test_every_agent_and_environment_gives_the_bits_of_the_cpu(number, card):
+    agent, envs = list(check_gpu.AGENTS.values())[number], list(check_gpu.ENVIRONMENTS.values())
+    assert check_gpu.differences(envs[number % len(envs)], agent, "gpu") == []
+    assert card.launches > 3
+
+
+@pytest.mark.parametrize("shared_bytes", [0, 227 * 1024])
+def test_loops_over_tables_in_either_memory(shared_bytes, monkeypatch):
+    install(monkeypatch, HostCard(shared_bytes))
+    record = ("q", "td_error", {"largest": lambda episode: episode.values.max()})
+    assert_as_on_cpu(Corridor(), SarsaLambda(alpha=0.1), steps=500, runs=33, record=record)
+
+
+def test_reduced_curves_and_replay(card):
+    assert_as_on_cpu(Corridor(), SARSA, episodes=30, runs=50, reduce=True)
+    run = td.sweep(Corridor(), SARSA, episodes=30).sel(alpha=0.5, run=0)
+    assert td.replay(Corridor(), SARSA, run, device="gpu").equals(td.replay(Corridor(), SARSA, run))
+
+
+def test_shared_memory_is_interleaved_by_thread(card):
+    batch = choose(counting(), device="gpu", runs=1).batch(np.int32(0), jnp.arange(THREADS))
+    while batch.advance(np.int32(19)):
+        pass
+    expected = 100 * np.arange(THREADS)[:, None] + np.arange(8) + [3, 3, 3, 2, 2, 2, 2, 2]
+    np.testing.assert_array_equal(card.last_shared_memory.view(np.int32), expected.T.ravel())
+    np.testing.assert_array_equal(batch.finish(np.int32(19)), expected)
+
+
+@pytest.mark.parametrize(("size", "table_bytes"), [(5, 20), (100, 400), (1001, 0)])
+def test_only_tables_that_are_read_and_fit_are_in_shared_memory(size, table_bytes):
+    card = HostCard()
+    engine = check_gpu.engine_for(td.envs.RandomWalk(size=size), td.TD0(alpha=0.1), [card])
+    assert engine.loop.on(card)[1] == THREADS * table_bytes
+
+
+def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
+    batch = choose(counting(), device="gpu", runs=1).batch(np.int32(0), np.arange(1000))
+    card.downloaded, card.launches = 0, 0
+    assert batch.advance(np.int32(2**31 - 1))
+    steps, table = batch.state()
+    assert card.downloaded == 1000 * (card.launches + 4)
+    np.testing.assert_array_equal(np.sum(table, 1), 800 * np.arange(1000) + 28 + steps)
+
+
+def test_ctrl_c_inside_a_run_loses_nothing(card, monkeypatch, tmp_path):
+    call = {"episodes": 20_000, "runs": 12, "device": "gpu", "checkpoint": tmp_path / "checkpoint"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cuda, "SLICE_SECONDS", 0.0)
+        recut(patch, batch_runs=40, on_advance=ctrl_c_at(3))
+        td.sweep(Corridor(), SARSA, **call)
+    saved, batch = [], cuda.CudaEngine.batch
+
+    def watch(engine, shared, inputs, state):
+        saved.append(state)
+        return batch(engine, shared, inputs, state)
+
+    monkeypatch.setattr(cuda.CudaEngine, "batch", watch)
+    resumed = td.sweep(Corridor(), SARSA, **call)
+    assert saved[0].steps.min() > 0
+    assert_same_bits(resumed, td.sweep(Corridor(), SARSA, episodes=20_000, runs=12))
+
+
+def test_cards_share_a_sweep(monkeypatch):
+    cards = HostCard(), HostCard(shared_bytes=0, free_bytes=2**20)
+    install(monkeypatch, *cards)
+    assert_as_on_cpu(Corridor(), SARSA, episodes=200, runs=100)
+    assert all(card.launches for card in cards)
+
+
+def test_an_error_on_the_card_stops_the_sweep(card, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("CUDA_ERROR_LAUNCH_FAILED")
+
+    monkeypatch.setattr("host_card.HostStream.launch", fail)
+    with pytest.raises(td.SweepError, match="LAUNCH_FAILED"):
+        td.sweep(Corridor(), SARSA, episodes=1, device="gpu")
+
+
+def test_the_c_library_is_refused_even_inside_a_loop(card, monkeypatch):
+    def root(_, x):
+        return jnp.cbrt(x.astype(jnp.float32)).astype(jnp.int32)
+
+    program = counting(lambda table, at: table.at[at].set(jax.lax.fori_loop(0, at, root, table[0])))
+    with pytest.raises(Unsupported, match="cbrt for a GPU"):
+        choose(program, engine="kernel", device="gpu", runs=1)
+    monkeypatch.setattr("jaxtd.engines.choose._xla", lambda _, device: f"XLA on {device}")
+    with pytest.warns(UserWarning, match="XLA.*cbrt"):
+        assert choose(program, device="gpu", runs=1) == "XLA on gpu"
+    approval.approve("Host card", 1_000)
+    assert type(choose(program, runs=10**6)).__name__ == "KernelEngine"
+
+
+def test_only_wide_sweeps_go_unasked_and_only_to_a_model_that_passed(card, monkeypatch):
+    program = counting()
+
+    def on_gpu(runs, **options):
+        return isinstance(choose(program, runs=runs, **options), cuda.CudaEngine)
+
+    assert not on_gpu(10**6)
+    approval.approve("Another card", 1_000)
+    assert not on_gpu(10**6)
+    marker = approval.approve("Host card", 10_000)
+    assert on_gpu(10_000) and on_gpu(10_000, engine="kernel")
+    assert not on_gpu(9_999) and not on_gpu(10**6, device="cpu")
+    with monkeypatch.context() as patch:
+        patch.setattr("llvmlite.__version__", "another")
+        assert not on_gpu(10**6)
+    marker.write_text("[1, damaged")
+    assert not on_gpu(10**6)
+
+
+def test_a_marker_is_harmless_on_a_machine_without_the_card():
+    approval.approve("Absent card", 1_000)
+    assert type(choose(counting(), runs=10**6)).__name__ == "KernelEngine"
+
+
+def test_without_a_marker_no_card_is_looked_for():
+    code = """
+import sys, jaxtd as td, jaxtd.engines.choose
+jaxtd.engines.choose._devices = None
+td.sweep(td.envs.RandomWalk(), td.TD0(alpha=0.1), episodes=1, runs=5000)
+print([name for name in sys.modules if name.startswith(("cuda.core", "jaxtd.kernel.back.cuda"))])
+"""
+    assert output_of(python(code)).strip() == "[]"
+
+
+@pytest.fixture
+def small_check(card, monkeypatch):
+    monkeypatch.setattr(check_gpu, "gpus_by_model", lambda: {"Host card": "gpu"})
+    monkeypatch.setattr(check_gpu, "AGENTS", {"Sarsa": SARSA})
+    monkeypatch.setattr(check_gpu, "ENVIRONMENTS", {"Corridor": Corridor()})
+
+
+def test_a_check_that_passes_notes_where_the_gpu_starts_to_win(small_check, monkeypatch):
+    def time_row(title, agents, episodes, runs, contenders):
+        return {"GPU kernel": 1, "CPU kernel": {100: 2, 1_000: 0.5}.get(runs, math.inf)}
+
+    monkeypatch.setattr(check_gpu, "time_row", time_row)
+    check_gpu.check_all()
+    assert approval.approved_models(10_000) == ["Host card"]
+    assert approval.approved_models(9_999) == []
+
+
+def test_a_card_that_computes_wrongly_fails_and_loses_its_marker(small_check, card, monkeypatch):
+    load = card.load
+    monkeypatch.setattr(card, "load", lambda text, size: load(text.replace("fsub", "fadd"), size))
+    approval.approve("Host card", 1_000)
+    with pytest.raises(SystemExit, match="FAILED"):
+        check_gpu.check_all()
+    assert approval.approved_models(10**6) == []
+
+
+def test_the_check_gives_up_on_slow_work(monkeypatch):
+    def endless():
+        while True:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(check_gpu, "PATIENCE_SECONDS", 0.05)
+    assert check_gpu.seconds(endless) == math.inf

@@ -1,0 +1,175 @@
+"""The figures against Sutton and Barto, Reinforcement Learning: An Introduction, 2nd edition.
+
+"Book" values were read off its figures. "Simulated" ones are means of 40,000 runs of a separate
+implementation. A sampled value may be off by Z standard errors of the difference, plus the
+error of reading or rounding.
+"""
+
+import functools
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+from jaxtd import figures
+from jaxtd.figures import figure_6_3
+
+Z = 4
+FIGURE_6_3 = pd.read_csv(Path(__file__).parent / "data/figure_6_3.csv", comment="#")
+
+
+@functools.cache
+def made(name):
+    return importlib.import_module(f"jaxtd.figures.{figures.FIGURES[name].module}").make(False)
+
+
+def numbers(name, *index):
+    table = made(name)[1]
+    return table.set_index(list(index)).sort_index() if index else table
+
+
+def assert_agrees(rows, expected, *, their_runs, reading=0.0):
+    error = (rows.high - rows.low) / (2 * scipy.stats.t.ppf(0.975, rows.runs - 1))
+    allowed = Z * error * np.sqrt(1 + rows.runs / their_runs) + reading
+    np.testing.assert_array_less(np.abs(rows["mean"] - np.asarray(expected)), allowed)
+
+
+@pytest.mark.parametrize("name", [name for name in figures.FIGURES if name != "6.3"])
+def test_every_figure_draws_and_has_complete_numbers(name):
+    figure, table = made(name)
+    figure.draw_without_rendering()
+    assert all(ax.has_data() for ax in figure.axes)
+    assert "QUICK" not in figure.get_supxlabel()
+    assert len(table) and table.notna().all(axis=None)
+
+
+def test_the_gallery_shows_every_figure():
+    gallery = (Path(__file__).parents[2] / "docs/gallery.md").read_text(encoding="utf-8")
+    for name, entry in figures.FIGURES.items():
+        assert f"jaxtd figure {name} " in gallery
+        assert f"images/{entry.module}.png" in gallery
+
+
+def test_driving_home():
+    table = numbers("driving-home")
+    assert table.predicted_total.tolist() == [30, 40, 35, 40, 43, 43]
+    assert table.monte_carlo.tolist() == [43] * 6
+    assert table.td.tolist() == [40, 35, 40, 43, 43, 43]
+
+
+def test_random_walk_values():
+    table = numbers("random-walk-values", "episodes")
+    true = np.arange(1, 6) / 6
+    np.testing.assert_allclose(table.loc[100].exact, true)
+    assert np.sqrt(np.mean((table.loc[0].value - true) ** 2)) == pytest.approx(0.236, abs=5e-4)
+    # One episode changes only the state that it left the walk from.
+    first = table.loc[1].value.astype(float).round(6).tolist()
+    assert first in ([0.45, 0.5, 0.5, 0.5, 0.5], [0.5, 0.5, 0.5, 0.5, 0.55])
+    assert ((table.loc[100].low < true) & (true < table.loc[100].high)).all()
+
+
+@pytest.mark.parametrize(
+    ("agent", "alpha", "book", "simulated"),
+    [
+        ("TD", 0.05, [0.114, 0.052, 0.034], 0.0353),
+        ("TD", 0.10, [0.058, 0.045, 0.055], 0.0553),
+        ("TD", 0.15, [0.058, 0.065, 0.069], 0.0701),
+        ("MC", 0.01, [0.184, 0.144, 0.096], 0.0972),
+        ("MC", 0.02, [0.153, 0.106, 0.076], 0.0822),
+        ("MC", 0.03, [0.138, 0.100, 0.084], 0.0935),
+        ("MC", 0.04, [0.132, 0.106, 0.094], 0.1071),
+    ],
+)
+def test_random_walk_error(agent, alpha, book, simulated):
+    curve = numbers("random-walk-error", "agent", "alpha", "episode").loc[agent, alpha]
+    # The book draws the initial error at 1, so its episode n follows n - 1 episodes.
+    assert_agrees(curve.loc[[24, 49, 99]], book, their_runs=100, reading=0.003)
+    assert_agrees(curve.loc[[100]], simulated, their_runs=40_000, reading=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("agent", "book"),
+    [("batch TD", [0.076, 0.048, 0.035]), ("batch Monte Carlo", [0.112, 0.079, 0.053])],
+)
+def test_batch_training(agent, book):
+    curve = numbers("batch-training", "agent", "episode").loc[agent]
+    assert_agrees(curve.loc[[25, 50, 100]], book, their_runs=100, reading=0.003)
+
+
+def test_predictor():
+    table = numbers("predictor", "state").loc[["A", "B"]]
+    np.testing.assert_allclose(table.monte_carlo, [0, 0.75], atol=1e-6)
+    np.testing.assert_allclose(table[["td", "certainty_equivalence"]], 0.75, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("world", "exact"),
+    [
+        ("four moves", [15, 17.048]),
+        ("king's moves", [7, 8.187]),
+        ("king's moves, gusts", [10.965, 13.442]),
+    ],
+)
+def test_windy_gridworld_exact_steps(world, exact):
+    row = numbers("windy-gridworld", "world", "step").loc[world, 8_000]
+    assert [row.optimal_steps, row.best_epsilon_greedy_steps] == pytest.approx(exact, abs=5e-4)
+
+
+def test_windy_gridworld_episodes():
+    end = numbers("windy-gridworld", "world", "step").loc["four moves"].loc[[8_000]]
+    assert_agrees(end, 170, their_runs=1)
+
+
+def test_cliff_walking():
+    table = numbers("cliff-walking", "agent", "episode")
+    assert table.best_epsilon_greedy.iloc[0] == pytest.approx(-20.708, abs=5e-4)
+    assert table.epsilon_greedy_on_optimal.iloc[0] == pytest.approx(-50.800, abs=5e-4)
+    assert_agrees(table.loc["Q-learning"].loc[[300, 400, 500]], -50.8, their_runs=np.inf)
+    assert table.loc["Q-learning"].high.loc[400:].max() < table.loc["Sarsa"].low.loc[400:].min()
+
+    sarsa, q_learning = (line.get_xydata() for line in made("cliff-walking")[0].axes[0].lines)
+    assert q_learning.tolist() == [[0, 3], *([column, 2] for column in range(12)), [11, 3]]
+    assert sarsa[-1].tolist() == [11, 3]
+    assert sarsa[:, 1].min() < 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "simulated"),
+    [
+        ("Q-learning", [50, 86.9, 94.0, 82.6, 46.2, 23.8, 15.5, 12.1]),
+        ("Double Q-learning", [50, 45.0, 28.2, 13.8, 9.3, 8.3, 7.4, 6.8]),
+    ],
+)
+def test_maximization_bias(agent, simulated):
+    # The book's own Double Q-learning curve differs early on: it breaks ties by position.
+    curve = numbers("maximization-bias", "agent", "episode").loc[agent]
+    rows = curve.loc[[1, 10, 20, 50, 100, 150, 200, 300]]
+    assert_agrees(rows, simulated, their_runs=40_000, reading=0.05)
+    np.testing.assert_allclose(curve.exact, 5)
+
+
+def test_figure_6_3(tmp_path, monkeypatch):
+    monkeypatch.setattr(figure_6_3, "QUICK_RUNS", {"interim": 1_000, "asymptotic": 2})
+    figure, table = figure_6_3.make(quick=True)
+    monkeypatch.setattr(figure_6_3, "make", lambda quick: (figure, table))
+    png, csv = figures.write("6.3", tmp_path, quick=True)
+    assert (png.name, csv.name) == ("figure_6_3.png", "figure_6_3.csv")
+    assert "QUICK" in figure.get_supxlabel()
+    assert figure.axes[0].get_ylim() == (-160, 0)
+    assert csv.read_text().startswith("algorithm,phase,alpha,mean,low,high,runs\n")
+
+    both = pd.read_csv(csv).merge(FIGURE_6_3, on=["algorithm", "phase", "alpha"], validate="1:1")
+    assert len(both) == 114
+    error = both.baseline_sd * np.sqrt(1 / both.runs + 1 / both.baseline_runs)
+    # The baseline's deviation is itself estimated, from only 10 runs in the asymptotic half.
+    # Student's t allows for that, at a 1% chance that any of the 114 points fails by luck.
+    allowed = error * scipy.stats.t.isf(0.01 / 114 / 2, both.baseline_runs - 1)
+    assert both[abs(both["mean"] - both.baseline_mean) > allowed].empty
+    assert both[abs(both["mean"] - both.book) > allowed + 0.3].empty
+
+    interim = both[both.phase == "interim"]
+    expected_width = 2 * 1.96 * interim.baseline_sd / np.sqrt(interim.runs)
+    assert ((interim.high - interim.low) / expected_width).median() == pytest.approx(1, abs=0.1)

@@ -1,0 +1,204 @@
+"""Each operation of the kernel against XLA, on generated inputs with edge values."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from kernel_harness import ROWS, assert_matches_xla, generate, on_kernel, shaped_like
+
+from jaxtd.kernel import Unsupported
+from jaxtd.kernel.back.host import host_cpu
+
+BOTH = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.min, lax.max]
+COMPARE = [lax.lt, lax.le, lax.gt, lax.ge, lax.eq, lax.ne]
+BITS = [lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor]
+SHIFTS = [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
+
+
+def each(functions, *args):
+    return {f.__name__: f(*args) for f in functions}
+
+
+def pair(dtype):
+    return generate(dtype), generate(dtype, seed=1)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_integer_arithmetic(dtype):
+    def operations(a, b):
+        unary = [lax.neg, lax.sign, lax.bitwise_not, lax.population_count, lax.clz, jnp.abs]
+        binary = [*BOTH, *COMPARE, *BITS, *SHIFTS, jnp.floor_divide, jnp.mod]
+        constants = [each(binary, a, jnp.asarray(k, dtype)) for k in (0, 5)]
+        return each(unary, a), each(binary, a, b), constants, lax.clamp(b, a, b + 3), a**3
+
+    with jax.enable_x64(True):
+        assert_matches_xla(operations, *pair(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exact_float_arithmetic(dtype):
+    def operations(a, b):
+        unary = [lax.neg, lax.sign, lax.abs, lax.floor, lax.ceil, lax.round, jnp.rint, lax.sqrt]
+        tests = [lax.is_finite, jnp.isnan, jnp.signbit]
+        return each(unary + tests, a), each(BOTH + COMPARE, a, b), jnp.clip(a, -1, b), a / 4
+
+    with jax.enable_x64(True):
+        assert_matches_xla(operations, *pair(dtype))
+
+
+def test_booleans():
+    def operations(a, b):
+        return each([*BITS, *COMPARE, jnp.add, jnp.multiply, lax.min, lax.max], a, b), ~a
+
+    assert_matches_xla(operations, *pair(bool))
+
+
+@pytest.mark.parametrize("source", ["bool", "int8", "int32", "uint32", "int64", "float32"])
+def test_conversions(source):
+    targets = ["bool", "int8", "uint8", "int32", "uint32", "int64", "uint64", "float32", "float64"]
+    with jax.enable_x64(True):
+        assert_matches_xla(lambda x: {t: x.astype(t) for t in targets}, generate(source))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_elementary_functions(dtype):
+    def operations(a, b):
+        unary = [lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.logistic, lax.rsqrt]
+        unary += [lax.sin, lax.cos, lax.tan, lax.cbrt]
+        return each(unary, a), each([lax.pow, lax.atan2], a, b)
+
+    with jax.enable_x64(True):
+        assert_matches_xla(operations, *pair(dtype), rtol=2e-6)
+
+
+def test_float32_functions_are_within_a_few_last_places():
+    rng = np.random.default_rng(0)
+    x = np.float32([rng.uniform(-20, 20, 20_000), 10 ** rng.uniform(-30, 30, 20_000)]).T
+    names = {"exp": 0, "expm1": 0, "tanh": 0, "sin": 1, "cos": 1, "log": 1, "log1p": 1}
+    for results in on_kernel(lambda x: {f: getattr(jnp, f)(x[k]) for f, k in names.items()}, x):
+        for name, k in names.items():
+            exact = getattr(np, name)(x[:, k].astype(np.float64))
+            np.testing.assert_allclose(results[name], exact, rtol=6e-7, atol=2e-11, err_msg=name)
+
+
+def test_bounds_do_not_hide_overflow():
+    def operations(a, b):
+        small = jnp.clip(a, 0, 70_000)
+        wrapped = [small * small, small + (2**31 - 5), (b & 255).astype(jnp.int8), small % 7 - 3]
+        return [(x < 0, x.astype(jnp.uint32) < 9, jnp.minimum(x, 2), x >> 3) for x in wrapped]
+
+    assert_matches_xla(operations, *pair("int32"))
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 4), (9, 3), (30, 10)])
+def test_reads_clamp_and_writes_drop(shape):
+    constant = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) ** 2
+
+    def operations(table, i, j):
+        written = table.at[i, j].set(7).at[j].add(1).at[i, 0].max(j)
+        several = jnp.stack([i, j, i])
+        return (
+            (table[i, j], table[i], table[:, j], jnp.asarray(constant)[i], table[several, 1]),
+            (written, written[j], written[i, j], table.at[several, j].add(2)),
+            table.at[i].get(mode="fill", fill_value=-1),
+            lax.dynamic_update_slice(table, table[:2, :1] + 1, (i, j)),
+            jnp.take_along_axis(table, (table[:, :1] + i) % shape[1], 1),
+        )
+
+    assert_matches_xla(operations, generate("int32", *shape, seed=2), *pair("int32"))
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (5, 4), (25, 6)])
+def test_shapes_and_reductions(shape):
+    def operations(x, i):
+        padded = lax.pad(x, 9, [(1, -1, 1), (0, 2, 0)])
+        shapes = x.T, x[::-1, 1::2], jnp.concatenate([x, x[:1] * 2]), padded, jnp.roll(x, i, 0)
+        sums = x.sum(), x.max(0), x.argmax(1), x.argmin(), (x > 0).any(1), x.T @ x, x[0] @ x[1]
+        running = jnp.cumsum(x, 1), lax.cummax(x.ravel(), reverse=True), x.reshape(-1)[i]
+        return shapes, sums, running, jnp.sort(x[0]), x.at[:, :].set(x + 1), jnp.eye(5)[i]
+
+    assert_matches_xla(operations, generate("int32", *shape), generate("int32", seed=1))
+
+
+def test_reductions_and_sorting_with_nan():
+    def operations(x):
+        return (
+            x.max(),
+            x.min(),
+            x.argmax(),
+            jnp.argsort(x),
+            jnp.searchsorted(jnp.arange(40.0), x[0]),
+        )
+
+    assert_matches_xla(operations, generate("float32", 5))
+
+
+def as_key(words):
+    return jax.random.wrap_key_data(words)
+
+
+def test_discrete_random_numbers():
+    def draws(words):
+        a, b, c = jax.random.split(as_key(words), 3)
+        return (
+            (jax.random.bits(a), jax.random.uniform(b, (3,)), jax.random.bernoulli(c, 0.3)),
+            (jax.random.randint(a, (), -3, 11), jax.random.randint(b, (), 0, words[0] % 9)),
+            (jax.random.choice(b, 4, p=jnp.array([0.5, 0.25, 0.125, 0.125]))),
+            (jax.random.categorical(c, jnp.arange(3.0)), jax.random.permutation(a, 4)),
+        )
+
+    assert_matches_xla(draws, generate("uint32", 2))
+
+
+def test_continuous_random_numbers():
+    def draws(words):
+        key = as_key(words)
+        return jax.random.normal(key), jax.random.normal(key, (40,)), jax.random.exponential(key)
+
+    assert_matches_xla(draws, generate("uint32", 2), rtol=2e-5)
+
+
+def branches_and_loops(i, x):
+    def collatz(state):
+        n, steps = state
+        return jnp.where(n % 2 == 0, n // 2, 3 * n + 1), steps + 1
+
+    # Lanes that do not take the branch would never leave its loop.
+    steps = lax.cond(
+        (i > 0) & (i < 100),
+        lambda: lax.while_loop(lambda s: s[0] != 1, collatz, (i, 0))[1],
+        lambda: -1,
+    )
+    chosen = lax.switch(i, [lambda: x[0], lambda: x.sum(), lambda: x[i] // x[1]])
+    nested = lax.fori_loop(0, i % 5, lambda k, y: lax.fori_loop(0, k, lambda j, z: z + x[j], y), i)
+    return steps, chosen, nested, lax.scan(lambda total, y: (total + y, total), i, x)
+
+
+@pytest.mark.parametrize(
+    "cpu",
+    [host_cpu(), shaped_like(4, False), shaped_like(16, True)],
+    ids=["host", "NEON", "AVX-512"],
+)
+def test_control_flow_in_every_shape_of_code(cpu):
+    assert_matches_xla(branches_and_loops, generate("int32"), generate("int32", 40), cpu=cpu)
+
+
+@pytest.mark.skipif("+avx2" not in host_cpu().features, reason="needs AVX2")
+def test_code_limited_to_avx2(monkeypatch):
+    monkeypatch.setenv("JAXTD_CPU", "haswell")
+    assert host_cpu().name == "haswell"
+    assert_matches_xla(branches_and_loops, generate("int32"), generate("int32", 40))
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (lambda x: jnp.linalg.cholesky(x), "custom_call"),
+        (lambda x: x.astype(jnp.float16).astype(jnp.float32) + 1, "f16"),
+        (lambda x: jax.pure_callback(np.sin, x, x), "callback"),
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_line(function, named):
+    with pytest.raises(Unsupported, match=rf"{named}.* at .*test_operations.py:\d+"):
+        next(on_kernel(function, np.ones((ROWS, 2, 2), np.float32)))

@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from sweep_problems import SARSA, Corridor, Treadmill, output_of, python
+
+import jaxtd as td
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.nc"
+
+
+@pytest.fixture
+def ds():
+    return td.sweep(Corridor(), {"Sarsa, α/β": SARSA, "=1+1": SARSA}, steps=50, runs=2)
+
+
+def test_round_trip(ds, tmp_path):
+    path = tmp_path / "sweep.nc"
+    no_episodes = td.sweep(Treadmill(), td.TD0(alpha=0.5), steps=5)
+    for original in (ds, ds.sel(agent="=1+1", run=1), no_episodes):
+        td.save(original, path)
+        td.save(td.load(path), path)
+        xr.testing.assert_identical(td.load(path), original)
+        assert dict(td.load(path).data_vars.dtypes) == dict(original.data_vars.dtypes)
+        xr.testing.assert_equal(xr.load_dataset(path), original)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_format_1_stays_readable():
+    ds = td.load(FORMAT_1)
+    assert ds.v.sel(reward=2.5, run=1).values.tolist() == [2.5, 2.5, 1.875, 0, 0, 0, 0, 0]
+    assert ds.episode_return.dims == ("reward", "run", "episode")
+    assert (ds.attrs["episodes"], ds.attrs["seed"], ds.attrs["engine"]) == (2, 0, "xla")
+
+
+FULL_DISK = """
+import resource, sys, numpy as np, xarray as xr, jaxtd as td
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+try:
+    td.save(xr.Dataset({"x": ("run", np.ones(100_000))}), sys.argv[1])
+except OSError:
+    print("refused")
+"""
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path):
+    path = tmp_path / "sweep.nc"
+    path.write_text("precious")
+    process = python(FULL_DISK, path)
+    assert (output_of(process), process.returncode) == ("refused\n", 0)
+    assert path.read_text() == "precious"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_changed_number_is_noticed(ds, tmp_path):
+    path = tmp_path / "sweep.nc"
+    td.save(ds, path)
+    data = bytearray(path.read_bytes())
+    data[data.index(np.ascontiguousarray(ds.q).tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="damaged"):
+        td.load(path)
+
+
+def test_other_files_are_refused(ds, tmp_path):
+    path = tmp_path / "sweep.nc"
+    with pytest.raises(FileNotFoundError):
+        td.load(path)
+    for content in (b"", b"text", FORMAT_1.read_bytes()[:3000]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged, or is not"):
+            td.load(path)
+    for attrs, message in [({}, "not written by td.save"), ({"jaxtd_format": 2}, "format 2")]:
+        ds.assign_attrs(attrs).to_netcdf(path, engine="h5netcdf")
+        with pytest.raises(ValueError, match=message):
+            td.load(path)
+
+
+def test_bad_arguments(ds, tmp_path):
+    with pytest.raises(FileNotFoundError, match="folder"):
+        td.save(ds, tmp_path / "missing" / "sweep.nc")
+    with pytest.raises(OSError, match="not a file"):
+        td.save(ds, tmp_path)
+    with pytest.raises(TypeError, match="dataset and then a path"):
+        td.save(tmp_path / "sweep.nc", ds)
