@@ -5,6 +5,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import jax
+import numpy as np
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
@@ -26,6 +29,8 @@ class Program:
     """The `jax.ShapeDtypeStruct`s of `shared`."""
     inputs: Any
     """The `jax.ShapeDtypeStruct`s of one run's `inputs`."""
+    milestones: Callable[[Any], Any] = lambda state: 0
+    """A batch's state -> a count for each run. A kernel's audit seeks a step that raises it."""
 
 
 class Batch(Protocol):
@@ -61,3 +66,8 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
         """Start a run for each row of `inputs`, or go on from a `state` saved earlier."""
+
+
+def size_in_bytes(shapes: Any) -> int:
+    """Return the size of a pytree of arrays or their shapes."""
+    return sum(x.size * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(shapes))

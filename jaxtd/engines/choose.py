@@ -4,21 +4,35 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxtd.engines.approval import approved_models
 from jaxtd.engines.base import Engine, Program
-from jaxtd.kernel import Unsupported
+from jaxtd.engines.compiled import CompiledEngine, blaming_the_compiler
+from jaxtd.engines.cpu import KernelEngine
+from jaxtd.kernel import Miscompiled, Unsupported
+from jaxtd.kernel.back.host import host_cpu
+from jaxtd.system.forks import require_xla
 
 ENGINES = ("auto", "kernel", "xla")
 
 _lock = threading.RLock()
 
 
-def choose(program: Program, *, engine: str = "auto", device: Any = None, runs: int) -> Engine:
-    """Return an engine for `runs` runs of `program`. Its `name` says which it is.
+class Work(NamedTuple):
+    """The runs that an engine is wanted for. A kernel is audited on some of them."""
+
+    runs: int
+    shared: Any
+    inputs: Callable[[np.ndarray], Any]
+    """Gives the inputs of the runs with these numbers."""
+
+
+def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = None) -> Engine:
+    """Return an engine for some runs of `program`. Its `name` says which it is.
 
     `device` is "cpu", "gpu", a `jax.Device` or a list of them. With None, the kernel runs on the
     CPU, or for a wide sweep on the GPUs that have passed scripts/check_gpu.py.
@@ -31,57 +45,58 @@ def choose(program: Program, *, engine: str = "auto", device: Any = None, runs: 
         raise ValueError(f"engine='kernel' needs a CPU or a GPU; use engine='xla' for {device!r}")
     if engine == "xla" or not has_kernel:
         return _xla(program, device)
-    if device is None and (unasked := _on_approved_gpus(program, runs)):
+    if device is None and (unasked := _on_approved_gpus(program, work)):
         return unasked
-    gpus = _devices(device) if platform == "gpu" else ()
-    if engine == "kernel":
-        return _kernel(program, gpus)
-    kernel = _kept(program, ("auto", gpus), lambda: _kernel_or_warning(program, gpus))
-    return kernel or _xla(program, device)
-
-
-def _kernel(program: Program, gpus: tuple[Any, ...]) -> Engine:
-    """Return the kernel engine on some GPUs, or on the CPU if there are none."""
-
-    def build() -> Engine:
-        if not gpus:
-            from jaxtd.engines.cpu import KernelEngine
-
-            return KernelEngine(program)
-        from jaxtd.engines.cuda import CudaEngine
-        from jaxtd.kernel.back.cuda.card import open_card
-
-        return CudaEngine(program, [open_card(gpu.local_hardware_id) for gpu in gpus])
-
-    return _kept(program, ("kernel", gpus), build)
-
-
-def _kernel_or_warning(program: Program, gpus: tuple[Any, ...]) -> Engine | None:
     try:
-        return _kernel(program, gpus)
-    except Unsupported as reason:
-        warnings.warn(f"Using the slower XLA engine. {reason}", stacklevel=2)
-        return None
+        return _kernel(program, work, _devices(device) if platform == "gpu" else ())
+    except (Unsupported, Miscompiled) as reason:
+        if engine == "kernel":
+            raise
+        message = f"Using the slower XLA engine. {reason}"
+    _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
+    return _xla(program, device)
 
 
-def _on_approved_gpus(program: Program, runs: int) -> Engine | None:
-    models = approved_models(runs)
-    if not models:
-        return None
+def _kernel(program: Program, work: Work, gpus: tuple[Any, ...]) -> Engine:
+    """Return the audited kernel engine on some GPUs, or on the CPU if there are none."""
+    kind, target = _cuda(gpus) if gpus else (KernelEngine, host_cpu())
+    with _lock:
+        refusals = _kept(program, "refusals", dict)
+        if gpus in refusals:
+            raise refusals[gpus].with_traceback(None)
+        try:
+            with blaming_the_compiler():
+                kernel = _kept(program, ("kernel", gpus), lambda: kind(program, target))
+                kernel.verify(work.shared, work.inputs(kernel.audit.sample(work.runs)), work.runs)
+        except (Unsupported, Miscompiled) as reason:
+            refusals[gpus] = reason
+            raise
+    return kernel
 
-    def build() -> Engine | None:
+
+def _cuda(gpus: tuple[Any, ...]) -> tuple[Callable[..., CompiledEngine], Any]:
+    from jaxtd.engines.cuda import CudaEngine
+    from jaxtd.kernel.back.cuda.card import open_card
+
+    return CudaEngine, [open_card(gpu.local_hardware_id) for gpu in gpus]
+
+
+def _on_approved_gpus(program: Program, work: Work) -> Engine | None:
+    if models := approved_models(work.runs):
         # Machines that share a home folder need not all have a card, or the `cuda` extra.
         with contextlib.suppress(Unsupported, ValueError):
             gpus = tuple(gpu for gpu in _devices("gpu") if gpu.device_kind in models)
-            return _kernel(program, gpus) if gpus else None
-        return None
-
-    return _kept(program, ("approved", *models), build)
+            try:
+                return _kernel(program, work, gpus) if gpus else None
+            except Miscompiled as reason:
+                warnings.warn(f"Keeping to the CPU. On the GPU, {reason}", stacklevel=2)
+    return None
 
 
 def _xla(program: Program, device: Any) -> Engine:
     from jaxtd.engines.xla.engine import XlaEngine
 
+    require_xla()
     devices = _devices(device)
     return _kept(program, devices, lambda: XlaEngine(program, devices))
 

@@ -2,94 +2,133 @@
 
 import collections
 import functools
+import threading
 import time
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtd.engines.base import Batch, Engine, Program
+from jaxtd.engines.audit.rehearsal import Leap
+from jaxtd.engines.base import Batch, Program
+from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, blaming_the_compiler, paced
+from jaxtd.kernel import Miscompiled
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
 from jaxtd.kernel.back.cpu.source import CpuKernel
-from jaxtd.kernel.back.host import host_cpu
-from jaxtd.kernel.front.program import trace_loop, trace_map
+from jaxtd.kernel.back.host import Cpu
 from jaxtd.system.cores import usable_cores
 
 SLICE_SECONDS = 0.02
-WORTH_COMPILING_SECONDS = 0.05
-"""A width is compiled once others have stood in for it this long, which is what that takes."""
+WORTH_COMPILING_SECONDS = 0.1
+"""A width is compiled and audited once others have stood in for it as long as that takes."""
 
 
-class KernelEngine(Engine):
-    """A program as machine code. Raises `Unsupported` if the kernel cannot take it."""
+class KernelEngine(CompiledEngine):
+    """A program as machine code for a processor."""
 
-    name = "kernel"
     batch_runs = 8192
     batch_bytes = 2**23
 
-    def __init__(self, program: Program) -> None:
-        self.program, cpu = program, host_cpu()
-        shared, inputs = program.shared, program.inputs
-        self.start = CpuKernel(trace_map(program.start, shared, inputs), cpu)
-        self.state = self.start.traced.state[1]
-        self.loop = CpuKernel(
-            trace_loop(program.running, program.step, shared, inputs, self.state), cpu
-        )
+    def __init__(self, program: Program, cpu: Cpu) -> None:
+        super().__init__(program)
+        self.start, self.loop = CpuKernel(self.start_lane, cpu), CpuKernel(self.loop_lane, cpu)
         self.lanes = self.loop.widths[-1]
-        self.ticks_per_slice = 16
+        self.ticks_per_slice = FIRST_TICKS
         self.misfit_seconds: dict[int, float] = collections.defaultdict(float)
+        self._trusted: dict[int, bool] = {}
+        """The widths that have been audited, and whether each passed."""
+        self._lock = threading.Lock()
 
         # Outputs that are simply parts of the state need no code and no copy.
-        finish = jax.jit(program.finish).trace(shared, inputs, self.state)
+        finish = jax.jit(program.finish).trace(program.shared, program.inputs, self.state)
         jaxpr = finish.jaxpr.jaxpr
         parts = {id(x): k for k, x in enumerate(jaxpr.invars[-len(jax.tree.leaves(self.state)) :])}
         self.parts = [parts.get(id(x)) for x in jaxpr.outvars]
         self.outputs = jax.tree.structure(finish.out_info)
         if None in self.parts:
-            traced = trace_map(lambda s, own: program.finish(s, *own), shared, (inputs, self.state))
-            self.finish = CpuKernel(traced, cpu)
+            self.finish = CpuKernel(self.finish_lane(), cpu)
 
     @property
     def workers(self) -> int:  # type: ignore[override]
         return usable_cores()
 
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
+        return KernelBatch(self, self._rows(shared, inputs, state), inputs)
+
+    def leap_for(self, runs: int) -> Leap:
+        width = self._best_width(-(-runs // self.workers))
+        self.start.code(1)
+        self.loop.code(width)
+        self._trusted[width] = True  # If it is not, the whole engine is dropped.
+        return functools.partial(self._leap, width)
+
+    def widths_for(
+        self, queue: np.ndarray, shared: Any, inputs: Any, rows: Rows
+    ) -> tuple[int, int]:
+        """Return the best width for the `queue` of runs left in `rows`, and the one to use."""
+        best = self._best_width(len(queue))
+        if best not in self._trusted and (
+            not self._trusted or self.misfit_seconds[best] > WORTH_COMPILING_SECONDS
+        ):
+            with self._lock:
+                if best not in self._trusted:
+                    chosen = queue[self.audit.sample(len(queue))]
+                    sample = jax.tree.map(lambda leaf: leaf[chosen], (inputs, rows.state()))
+                    self._trusted[best] = self._passes(best, shared, *sample)
+        usable = [width for width, passed in list(self._trusted.items()) if passed]
+        return best, min(usable, key=lambda width: max(width / best, best / width))
+
+    def _best_width(self, runs: int) -> int:
+        return next((width for width in self.loop.widths if width >= runs), self.lanes)
+
+    def _passes(self, width: int, shared: Any, inputs: Any, state: Any) -> bool:
+        """Audit a width that is first wanted during a sweep, which can go on without it."""
+        try:
+            with blaming_the_compiler():
+                self.loop.code(width)
+                self.audit.check_steps(functools.partial(self._leap, width), shared, inputs, state)
+        except Miscompiled as error:
+            if not self._trusted:
+                raise
+            warnings.warn(f"Keeping to other widths: at {width}, {error}", stacklevel=1)
+            return False
+        return True
+
+    def _rows(self, shared: Any, inputs: Any, state: Any | None) -> Rows:
         own = with_spare_row(inputs, self.program.inputs)
         if state is None:
             leaves = map_rows(self.start, shared, own).leaves[1:]
         else:
             leaves = with_spare_row(state, self.state)
-        return KernelBatch(self, Rows(self.loop, len(own[0]) - 1, own, leaves))
+        return Rows(self.loop, len(own[0]) - 1, own, leaves)
+
+    def _leap(self, width: int, shared: Any, inputs: Any, state: Any, steps: int) -> Any:
+        rows = self._rows(shared, inputs, state)
+        for first in range(0, rows.count, width):
+            rows.run(shared, np.arange(first, min(first + width, rows.count)), steps, width)
+        return rows.state()
 
 
 class KernelBatch:
     """Runs that take turns in the lanes."""
 
-    def __init__(self, engine: KernelEngine, rows: Rows) -> None:
-        self._engine, self._rows = engine, rows
+    def __init__(self, engine: KernelEngine, rows: Rows, inputs: Any) -> None:
+        self._engine, self._rows, self._inputs = engine, rows, inputs
         self._queue = np.arange(0)
 
     def advance(self, shared: Any) -> bool:
         engine = self._engine
         if not len(self._queue):
             self._queue = np.arange(self._rows.count)
-        best, width = self._widths()
-        engine.loop.code(width)
+        best, width = engine.widths_for(self._queue, shared, self._inputs, self._rows)
         ticks, began = engine.ticks_per_slice, time.perf_counter()
         self._queue = self._rows.run(shared, self._queue, ticks, width)
         elapsed = time.perf_counter() - began
         engine.misfit_seconds[best] += elapsed * (width != best)
         if len(self._queue) or elapsed > SLICE_SECONDS:
-            engine.ticks_per_slice = max(1, int(ticks * min(8, SLICE_SECONDS / elapsed)))
+            engine.ticks_per_slice = paced(ticks, elapsed, SLICE_SECONDS)
         return bool(len(self._queue))
-
-    def _widths(self) -> tuple[int, int]:
-        """Return the best width for the runs that are left, and the one to use."""
-        loop, runs = self._engine.loop, len(self._queue)
-        best = next((width for width in loop.widths if width >= runs), loop.widths[-1])
-        if not loop.compiled or self._engine.misfit_seconds[best] > WORTH_COMPILING_SECONDS:
-            return best, best
-        return best, min(list(loop.compiled), key=functools.partial(_distance, best))
 
     def state(self) -> Any:
         return self._rows.state()
@@ -101,7 +140,3 @@ class KernelBatch:
         return jax.tree.unflatten(
             engine.outputs, [rows.leaves[k][:-1] for k in engine.parts if k is not None]
         )
-
-
-def _distance(a: int, b: int) -> float:
-    return max(a / b, b / a)

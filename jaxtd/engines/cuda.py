@@ -9,35 +9,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtd.engines.base import Batch, Engine, Program
+from jaxtd.engines.audit.rehearsal import Leap
+from jaxtd.engines.base import Batch, Program
+from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, paced
 from jaxtd.kernel.back.cuda.card import Card
 from jaxtd.kernel.back.cuda.layout import FEWEST_BLOCKS, THREADS, row_bytes
 from jaxtd.kernel.back.cuda.rows import CardArray, CardRows, GpuKernel, map_on_card, to_card
 from jaxtd.kernel.front.arrays import TINY
-from jaxtd.kernel.front.program import trace_loop, trace_map
 
 SLICE_SECONDS = 0.1
 """A launch cannot be stopped, and a card that drives a display ends one that takes seconds."""
-FIRST_TICKS = 16
 BATCHES_PER_CARD = 4
 """Each has its own stream, so the card computes while the host copies, and narrow jobs overlap."""
 MOST_BATCH_BYTES = 2**30
 """The host needs as much again for a batch's results and snapshots."""
 
 
-class CudaEngine(Engine):
-    """A program as CUDA kernels. Raises `Unsupported` if they cannot take it."""
+class CudaEngine(CompiledEngine):
+    """A program as CUDA kernels."""
 
-    name = "kernel"
     batch_runs = 2**18
 
     def __init__(self, program: Program, cards: Sequence[Card]) -> None:
-        self.program, shared, inputs = program, program.shared, program.inputs
-        self.start = GpuKernel(trace_map(program.start, shared, inputs), stages_tables=False)
-        self.state = self.start.traced.state[1]
-        self.loop = GpuKernel(trace_loop(program.running, program.step, shared, inputs, self.state))
-        finish = trace_map(lambda s, own: program.finish(s, *own), shared, (inputs, self.state))
-        self.finish = GpuKernel(finish, stages_tables=False)
+        super().__init__(program)
+        self.start = GpuKernel(self.start_lane, stages_tables=False)
+        self.loop = GpuKernel(self.loop_lane)
+        self.finish = GpuKernel(self.finish_lane(), stages_tables=False)
         for card in cards:
             self.loop.on(card)
 
@@ -52,6 +49,18 @@ class CudaEngine(Engine):
         self.lanes = max(1, min(threads, self.batch_bytes // max(run_bytes, 1)))
 
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
+        return CudaBatch(self, self._rows(shared, inputs, state))
+
+    def leap_for(self, runs: int) -> Leap:
+        def leap(shared: Any, inputs: Any, state: Any, steps: int) -> Any:
+            rows = self._rows(shared, inputs, state)
+            rows.share(shared)
+            rows.run(np.arange(rows.count), steps)
+            return jax.tree.map(np.asarray, rows.state())
+
+        return leap
+
+    def _rows(self, shared: Any, inputs: Any, state: Any | None) -> CardRows:
         with self._lock:
             card = min(self._batches, key=lambda card: len(self._batches[card]))
             stream = card.stream()
@@ -63,7 +72,7 @@ class CudaEngine(Engine):
             leaves = jax.tree.leaves(map_on_card(self.start, stream, count, shared, own))
         else:
             leaves = to_card(stream, count, state, self.state)
-        return CudaBatch(self, CardRows(self.loop, stream, count, own, leaves))
+        return CardRows(self.loop, stream, count, own, leaves)
 
 
 class CudaBatch:
@@ -83,7 +92,7 @@ class CudaBatch:
             began = time.perf_counter()
             self._queue = self._rows.run(self._queue, self._ticks)
             ended = time.perf_counter()
-            self._ticks = max(1, int(self._ticks * min(8, SLICE_SECONDS / (ended - began))))
+            self._ticks = paced(self._ticks, ended - began, SLICE_SECONDS)
             if not len(self._queue) or ended > deadline:
                 return bool(len(self._queue))
 

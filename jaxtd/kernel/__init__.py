@@ -3,6 +3,6 @@
 It knows nothing of reinforcement learning. docs/architecture.md describes its stages.
 """
 
-from jaxtd.kernel.errors import Unsupported
+from jaxtd.kernel.errors import Miscompiled, Unsupported
 
-__all__ = ["Unsupported"]
+__all__ = ["Miscompiled", "Unsupported"]

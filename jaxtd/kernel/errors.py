@@ -1,7 +1,7 @@
 """The ways in which compiling can stop."""
 
 
-class Unsupported(Exception):
+class Unsupported(RuntimeError):
     """The function holds something that the kernel cannot compile."""
 
     def __init__(self, what: str, where: str | None = None) -> None:
@@ -11,6 +11,15 @@ class Unsupported(Exception):
     def __str__(self) -> str:
         place = f" at {self.where}" if self.where else ""
         return f"the kernel cannot compile {self.what}{place}"
+
+
+class Miscompiled(RuntimeError):
+    """The compiler has failed, or its code disagrees with JAX."""
+
+    def __str__(self) -> str:
+        return (
+            f"the kernel cannot be trusted with this program, by a fault in jaxtd: {self.args[0]}"
+        )
 
 
 class Overwritten(Exception):

@@ -31,11 +31,24 @@ config_options = find("jax._src.config")
 """It has a context manager for each option, where `jax` has one for only some."""
 
 
+def xla_has_started() -> bool:
+    """JAX's own answer takes a lock, which a fork may have left held."""
+    return bool(find("jax._src.xla_bridge:_backends"))
+
+
+def _part(whole: Any, path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(whole)
+    except AttributeError as error:
+        raise _missing(f"{type(whole).__name__}.{path}") from error
+
+
+def plain_jaxpr(traced: Any) -> Any:
+    """Return a traced function's jaxpr, with JAX's higher primitives spelled out."""
+    return _part(traced, "lojax.jaxpr")
+
+
 def lower(traced: Any) -> tuple[Any, list[np.ndarray]]:
     """Return a traced function's lowering, and the constants that its text leaves out."""
     lowered = traced.lower(lowering_platforms=("cpu",))
-    try:
-        hoisted = operator.attrgetter("_lowering.const_args")(lowered)
-    except AttributeError as error:
-        raise _missing("list of a lowering's constants") from error
-    return lowered, [np.asarray(x) for x in hoisted]
+    return lowered, [np.asarray(x) for x in _part(lowered, "_lowering.const_args")]

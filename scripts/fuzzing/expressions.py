@@ -4,6 +4,7 @@ Floats stay on a coarse grid, where sums and products are exact in any order. So
 must give the same bits, and no tolerance can hide a fault.
 """
 
+import collections
 from typing import NamedTuple
 
 SCALARS = {"i0": "int32", "i1": "int32", "i2": "int32", "x0": "float32", "x1": "float32"}
@@ -23,21 +24,25 @@ class Expressions:
         self.rng, self.tables = rng, tables
         self.integers = [*integers, "i0", "i1", "i2"]
         self.floats = [*floats, "x0", "x1"]
+        self.tastes = collections.defaultdict(lambda: rng.random() ** 3)
 
     def one_of(self, *makers):
-        return self.rng.choice(makers)()
+        """Each program leans on a few constructs. In an even mix, some would mask the rest."""
+        return self.rng.choices(makers, [self.tastes[x.__code__] for x in makers])[0]()
 
     def integer(self, depth=2):
         rng, sub = self.rng, lambda: self.integer(depth - 1)
         if depth <= 0 or rng.random() < 0.2:
             constant = rng.choice([0, 1, 2, 3, -1, -4, 7, 33, 2**31 - 1, -(2**31)])
             return rng.choice(self.integers) if rng.random() < 0.8 else f"jnp.int32({constant})"
-        function = rng.choice(["minimum", "maximum", "floor_divide", "mod", "fmod", "right_shift"])
-        edges = sorted(rng.sample(range(-12, 12), rng.choice([2, 5, 11])))
+        function = rng.choice(["minimum", "maximum", "mod", "fmod", "right_shift"])
+        edges = sorted(rng.sample(range(-12, 6), rng.choice([2, 5, 11])))
         return self.one_of(
             lambda: f"({sub()} {rng.choice('++-*&|^')} {sub()})",
             lambda: f"({sub()} {rng.choice(['+', '-', '*', '%', '//', '<<'])} {rng.randint(1, 9)})",
             lambda: f"jnp.{function}({sub()}, {sub()})",
+            # XLA's own answer for 0 // 0 depends on what it can fold.
+            lambda: f"({sub()} // ({sub()} | 1))",
             lambda: f"jnp.clip({sub()}, {rng.randint(-5, 1)}, {rng.randint(1, 40)})",
             lambda: f"jnp.where({self.flag(depth - 1)}, {sub()}, {sub()})",
             lambda: f"jnp.int32({self.one_of(self.real, self.flag)})",

@@ -127,8 +127,8 @@ def generate(seed):
         starts += [f"noise(key, {table.shape}, jnp.{table.dtype})" for table in tables]
         fields[f"{owner}_start"] = ", ".join(starts)
         fields[f"{owner}_names"] = ", ".join([*SCALARS, *(table.name for table in tables)])
-    step = Statements(rng, world, ["action"], ["self.scale"]).several(rng.randint(0, 3), 2)
-    return Program(fields, step, learning.several(rng.randint(2, 5), rng.choice([2, 2, 3])))
+    step = Statements(rng, world, ["action"], ["self.scale"]).several(rng.choice([0, 0, 1, 3]), 2)
+    return Program(fields, step, learning.several(rng.randint(2, 4), rng.choice([2, 2, 3])))
 
 
 def _tables(rng, letter, tables):

@@ -31,12 +31,12 @@ class Block(NamedTuple):
 class Statements(Expressions):
     def several(self, count, depth):
         return tuple(
-            self.block(depth) if depth and self.rng.random() < 0.35 else self.assignment()
+            self.block(depth) if depth and self.rng.random() < 0.2 * depth else self.assignment()
             for _ in range(count)
         )
 
     def block(self, depth):
-        rng, kind = self.rng, self.rng.choice([*BLOCKS, "cond", "fori"])
+        rng, kind = self.rng, self.rng.choice([*BLOCKS, "cond", "fori", "fori"])
         argument = {
             "cond": self.flag,
             "switch": lambda: f"{self.integer(1)} % 5 - 1",
@@ -47,7 +47,7 @@ class Statements(Expressions):
         }[kind]()
         count = {"cond": 2, "where": 2, "switch": 3}.get(kind, 1)
         bodies = tuple(self.several(rng.randint(count == 1, 2), depth - 1) for _ in range(count))
-        if thrown_away := rng.random() < 0.25:
+        if thrown_away := rng.random() < 0.3:
             bodies = tuple((*body, Assignment(("i1",), self.looked_at(body))) for body in bodies)
         return Block(kind, argument, bodies, thrown_away)
 
@@ -58,12 +58,14 @@ class Statements(Expressions):
 
     def assignment(self):
         rng = self.rng
-        if rng.random() < 0.25:
+        if rng.random() < 0.3:
             name, other = rng.choice([("i0", "i1"), ("i1", "i2"), ("i2", "i0"), ("x0", "x1")])
             if rng.random() < 0.15:
                 return Assignment((name, other), f"{other}, {name}")
             name = rng.choice([name, other])
-            return Assignment((name,), self.integer() if name[0] == "i" else self.real(2))
+            return Assignment(
+                (name,), f"{name} * 3 + {self.integer()}" if name[0] == "i" else self.real(2)
+            )
         table = rng.choice(self.tables)
         twin = rng.choice([other for other in self.tables if other[1:] == table[1:]]).name
         if twin != table.name and rng.random() < 0.2:
@@ -117,7 +119,7 @@ class Statements(Expressions):
                 lambda: twin,
             )
 
-        return self.one_of(entry, entry, entry, entry, line, line, several_places, window, whole)
+        return self.one_of(entry, entry, entry, line, line, several_places, window, whole)
 
 
 def _parts(index):

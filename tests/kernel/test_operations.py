@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from kernel_harness import ROWS, assert_matches_xla, generate, on_kernel, shaped_like
+from kernel_harness import ROWS, assert_matches_xla, assert_same, generate, on_kernel, shaped_like
 
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.host import host_cpu
@@ -202,3 +202,89 @@ def test_code_limited_to_avx2(monkeypatch):
 def test_a_refusal_names_the_operation_and_the_line(function, named):
     with pytest.raises(Unsupported, match=rf"{named}.* at .*test_operations.py:\d+"):
         next(on_kernel(function, np.ones((ROWS, 2, 2), np.float32)))
+
+
+def operands_of(dtype):
+    """Edge values and ordinary ones, of both signs."""
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype == "float32":
+        return np.float32([0, 1, -1, 0.25, -2.5, 4, np.inf, -np.inf, np.nan, -3e38])
+    info = np.iinfo(dtype)
+    return np.array([0, 1, -1, 5, -3, info.bits, info.min, info.max]).astype(dtype)
+
+
+def in_total_order(a, b):
+    return jnp.searchsorted(jnp.asarray(a)[None], b), jnp.argsort(jnp.stack([a, b]))
+
+
+def choices(a, b):
+    return jnp.where(a < b, a, b), jnp.where(a < b, b, a), lax.clamp(a, b, a), lax.clamp(b, a, b)
+
+
+def conversions(a):
+    return [a.astype(t) for t in ("bool", "int8", "uint8", "int32", "uint32", "float32")]
+
+
+def reinterpreted(a):
+    return lax.bitcast_convert_type(lax.bitcast_convert_type(a, "float32"), "uint32")
+
+
+INTEGER_UNARY = [lax.neg, lax.sign, lax.bitwise_not, lax.population_count, lax.clz, jnp.abs]
+FLOAT_UNARY = [lax.neg, lax.sign, lax.abs, lax.floor, lax.ceil, lax.round, jnp.rint, lax.sqrt]
+FLOAT_UNARY += [lax.is_finite, jnp.isnan, jnp.signbit, lax.exp, lax.expm1, lax.log, lax.log1p]
+FLOAT_UNARY += [lax.tanh, lax.logistic, lax.rsqrt, lax.sin, lax.cos, lax.tan, lax.cbrt]
+INTEGER_BINARY = [*BOTH, *BITS, *SHIFTS]
+FOLDED = {
+    "bool": ([lax.bitwise_not], [*BITS, jnp.add, jnp.multiply, lax.min, lax.max]),
+    "int8": (INTEGER_UNARY, INTEGER_BINARY),
+    "int32": ([*INTEGER_UNARY, reinterpreted], INTEGER_BINARY),
+    "uint32": (INTEGER_UNARY, INTEGER_BINARY),
+    "float32": (FLOAT_UNARY, [*BOTH, lax.pow, lax.atan2]),
+}
+
+
+@pytest.mark.parametrize("dtype", FOLDED)
+def test_every_operation_with_constant_operands(dtype):
+    """Folding is a second implementation. XLA is given the same values as data."""
+    values, (unary, binary) = operands_of(dtype), FOLDED[dtype]
+
+    def operations(a, b):
+        return each([*binary, *COMPARE, in_total_order, choices], a, b)
+
+    def alone(a):
+        return each([*unary, conversions], a)
+
+    on_pairs, on_each = jax.jit(jax.vmap(operations)), jax.jit(jax.vmap(alone))
+    for k, other in zip(values, np.roll(values, 3), strict=True):
+
+        def folded(x, k=k, other=other):
+            k, other = lax.optimization_barrier((k, other))  # Or JAX would fold some itself.
+            both = operations(k, k), operations(k, other), operations(other, k)
+            return alone(k), operations(k, x), operations(x, k), both
+
+        k, other = (np.full_like(values, x) for x in (k, other))
+        both = on_pairs(k, k), on_pairs(k, other), on_pairs(other, k)
+        expected = on_each(k), on_pairs(k, values), on_pairs(values, k), both
+        assert_same(next(on_kernel(folded, values)), expected, 2e-6)
+
+
+@pytest.mark.parametrize("length", [2, 5, 40])
+def test_a_search_among_constants(length):
+    edges = np.linspace(-4, 1, length, dtype=np.float32)
+    assert_matches_xla(lambda x: jnp.digitize(x, edges), generate("float32"))
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (9, 3), (30, 10)])
+def test_constant_indices_and_tables(shape):
+    constant = np.arange(np.prod(shape), dtype=np.float32).reshape(shape) - 5
+
+    def operations(table, x):
+        results = []
+        for i in map(jnp.int32, (-99, -1, 1, 99)):
+            written = [t.at[i, 1].add(x).at[1, i].set(3) for t in (table, jnp.asarray(constant))]
+            results += [table[i], written, lax.dynamic_update_slice(table, constant[:1], (i, i))]
+        fixed = jnp.asarray(constant)
+        return results, fixed.sum(0), fixed.argmin(), jnp.sort(-fixed[0]), fixed[0] @ fixed[1]
+
+    assert_matches_xla(operations, generate("float32", *shape), generate("float32"))

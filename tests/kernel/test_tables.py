@@ -63,6 +63,19 @@ def loop_on_a_copy_in_a_loop(i, a, b):
     return a, b.at[i, 0].set(lax.fori_loop(0, i, inner, 0))
 
 
+def loop_on_a_copy_of_what_is_kept(i, a, b):
+    a = a.at[i, 0].add(1)
+    return a, b.at[i, 0].set(lax.fori_loop(0, 20, spread, a)[1, 1])
+
+
+def loop_on_a_copy_of_what_is_unchanged(i, a, b):
+    return a, b.at[i, 0].set(lax.fori_loop(0, i, spread, a)[1, 1])
+
+
+def loop_that_writes_one_place(i, a, b):
+    return lax.fori_loop(0, 20, lambda k, a: a.at[jnp.clip(i, 0, 2), 1].set(k), a), b
+
+
 def dense(i, a, b):
     b = (b // 2).at[i, 1].add(9)
     return a + b * a[i, 0], b
@@ -95,6 +108,8 @@ def tables(rows):
     [
         *(sparse, branched, looped, looped_in_a_branch, loops_in_both_branches, many_writes),
         *(old_values_after_a_loop, old_values_inside_a_loop, loop_on_a_copy_in_a_loop),
+        *(loop_on_a_copy_of_what_is_kept, loop_on_a_copy_of_what_is_unchanged),
+        loop_that_writes_one_place,
         *(dense, dense_and_shifted, swapped, dense_in_a_branch),
     ],
 )

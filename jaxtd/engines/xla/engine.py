@@ -17,9 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtd.engines.base import Engine, Program
+from jaxtd.engines.base import Engine, Program, size_in_bytes
 from jaxtd.engines.xla import predication
 from jaxtd.system.cores import usable_cores
+from jaxtd.system.forks import require_xla
 from jaxtd.system.jax_internals import execution_stream_id
 
 SLICE_SECONDS = 0.1
@@ -86,7 +87,7 @@ class XlaEngine(Engine):
         shapes = jax.eval_shape(start, program.shared, program.inputs)
         # A mistake in the step shows now, on the caller's thread.
         jax.eval_shape(step, program.shared, program.inputs, shapes)
-        self.run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+        self.run_bytes = size_in_bytes((program.inputs, shapes))
         # A refill holds two copies of the lanes, and XLA needs room of its own.
         self.batch_bytes = 2**26 if on_cpu else min(map(_memory_of, devices)) // 8
         narrowest, *wider = self.tuning.widths
@@ -102,6 +103,7 @@ class XlaEngine(Engine):
         return usable_cores() if self._every_core else len(self._batches)
 
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> "XlaBatch":
+        require_xla()
         with self._lock:
             device = min(self._batches, key=lambda device: len(self._batches[device]))
             batch = XlaBatch(self, device, inputs)

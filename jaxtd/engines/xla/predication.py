@@ -241,22 +241,29 @@ def _while(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     return [_Result(*pair) for pair in zip(last, first, strict=True)]
 
 
-def _scan(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
-    params, body = equation.params, equation.params["jaxpr"]
+def scan_operands(equation: Any, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """Return a scan's constants, the first values that it carries, and what it goes through."""
+    body = equation.params["jaxpr"].jaxpr
 
     def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
         return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
-    carried = unsliced(equation.outvars, body.jaxpr.outvars)
-    rows_from = unsliced(equation.invars, body.jaxpr.invars)
-    constants, first = operands[: rows_from - carried], operands[rows_from - carried : rows_from]
+    rows_from = unsliced(equation.invars, body.invars)
+    carry_from = rows_from - unsliced(equation.outvars, body.outvars)
+    return operands[:carry_from], operands[carry_from:rows_from], operands[rows_from:]
+
+
+def _scan(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
+    params, body = equation.params, equation.params["jaxpr"]
+    constants, first, rows = scan_operands(equation, operands)
+    carried = len(first)
 
     def iterate(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
         results = _run(body, constants + carry + row, active)
         return _merge(active, results[:carried], carry), [value for value, _ in results[carried:]]
 
     options = {name: params[name] for name in ("length", "reverse", "unroll")}
-    last, stacked = lax.scan(iterate, first, operands[rows_from:], **options)
+    last, stacked = lax.scan(iterate, first, rows, **options)
     return [_Result(*pair) for pair in zip(last, first, strict=True)] + list(map(_Result, stacked))
 
 

@@ -89,21 +89,28 @@ def _entries(array: Array) -> list[Array]:
     return [lax.index_in_dim(array, i, keepdims=False) for i in range(len(array))]
 
 
+KEY_OPERATIONS = ("random_fold_in", "random_split", "random_bits")
+
+
+def hash_key(primitive: str, params: dict[str, Any], words: Array, *data: Array) -> Array:
+    """Do one of the `KEY_OPERATIONS` on the two words of a Threefry key."""
+    static = [params[name] for name in ("bit_width", "shape") if name in params]
+    method = primitive if primitive == "random_bits" else primitive.removeprefix("random_")
+    return getattr(threefry_prng_impl, method)(words, *data, *static)
+
+
 def _open_key(method: str, call: Call, key: Array, *data: Array, **params: Any) -> Results:
     """Expose the hash inside an operation on a key, for `_threefry` to replace."""
     if any(map(np.ndim, (key, *data))) or jax.random.key_impl(key) != "threefry2x32":
         return None
-    static = [params[name] for name in ("bit_width", "shape") if name in params]
-    operation = getattr(threefry_prng_impl, method)
-    words = call(lambda *traced: operation(*traced, *static), jax.random.key_data(key), *data)
+    words = call(functools.partial(hash_key, method, params), jax.random.key_data(key), *data)
     if method == "random_bits":
         return [words]
     return [jax.random.wrap_key_data(words, impl="threefry2x32")]
 
 
-def _threefry(call: Call, *operands: Array) -> Results:
-    """Threefry-2x32 (Salmon et al. 2011), unrolled. On a CPU, JAX makes it a loop of kernels."""
-    key0, key1, x0, x1 = map(jnp.asarray, operands)
+def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
+    """Threefry-2x32 (Salmon et al. 2011), on JAX's arrays or NumPy's."""
     keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
     x0, x1 = x0 + key0, x1 + key1
     for group in range(1, 6):
@@ -111,9 +118,14 @@ def _threefry(call: Call, *operands: Array) -> Results:
             x0 = x0 + x1
             x1 = ((x1 << turn) | (x1 >> (32 - turn))) ^ x0
         x0, x1 = x0 + keys[group % 3], x1 + keys[(group + 1) % 3] + np.uint32(group)
+    return x0, x1
+
+
+def _threefry(call: Call, *operands: Array) -> Results:
+    """Unroll the hash. On a CPU, JAX makes it a loop of kernels."""
     # XLA would repeat the hash in each kernel that reads it, but it never repeats a division.
     # LLVM then sees that the divisor is 1.
-    return [lax.div(word, (word | 1) & 1) for word in (x0, x1)]
+    return [lax.div(word, (word | 1) & 1) for word in threefry(*map(jnp.asarray, operands))]
 
 
 _ENTRYWISE = "select_n", "lt", "le", "gt", "ge", "eq", "ne", "and", "or", "convert_element_type"
@@ -131,9 +143,7 @@ REWRITES: dict[str, Callable[..., Results]] = {
     "reduce_and": functools.partial(_reduce, lax.bitwise_and),
     "reduce": _reduce_with,
     "cumsum": _cumsum,
-    "random_fold_in": functools.partial(_open_key, "fold_in"),
-    "random_split": functools.partial(_open_key, "split"),
-    "random_bits": functools.partial(_open_key, "random_bits"),
+    **{name: functools.partial(_open_key, name) for name in KEY_OPERATIONS},
     "threefry2x32": _threefry,
     **{name: functools.partial(_by_entry, getattr(lax, f"{name}_p")) for name in _ENTRYWISE},
 }

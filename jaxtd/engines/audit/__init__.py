@@ -1,0 +1,1 @@
+"""Checks each compiled kernel against plain JAX, on states that the runs really reach."""
