@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core.fields import Component, require_between
-from jaxtd.schedules import Clock, Schedule, require_rate, value_at
+from jaxtd.schedules import Clock, Schedule, may_leave_range, require_rate, value_at
 
 
 class Options(NamedTuple):
@@ -108,7 +108,8 @@ class EpsilonGreedy(Policy):
         # Stretched back to [0, 1), the same number also picks among the candidates.
         rest = jnp.where(explore, uniform, uniform - epsilon)
         rest /= jnp.where(explore, epsilon, 1 - epsilon)
-        return _pick_among(options.best() | (explore & options.legal), rest)
+        action = _pick_among(options.best() | (explore & options.legal), rest)
+        return jnp.where(jnp.isnan(epsilon), -1, action) if may_leave_range(self) else action
 
     def expectation(self, options: Options) -> Array:
         mean = jnp.where(options.legal, options.q, 0).sum() / options.legal.sum(dtype=jnp.float32)
@@ -126,7 +127,7 @@ class Softmax(Policy):
         require_rate("temperature", self.temperature, 0, np.inf)
 
     def probabilities(self, options: Options) -> Array:
-        temperature = value_at(self.temperature, options.clock)
+        temperature = value_at(self.temperature, options.clock, np.inf)
         # The best actions get exp(0) outright, so that a temperature of 0 means greedy.
         weights = jnp.where(options.best(), 1, jnp.exp((options.q - options.max()) / temperature))
         return _spread(jnp.where(options.legal, weights, 0))

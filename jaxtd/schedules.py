@@ -12,6 +12,7 @@ from jax import Array
 from jaxtd.core.fields import Component, require_between
 
 ClockName = Literal["step", "episode", "visit"]
+ROUNDING = 1e-6
 
 
 class Clock(NamedTuple):
@@ -104,17 +105,32 @@ class Custom(Schedule):
         return self.function(count)
 
 
-def value_at(rate: float | Schedule, clock: Clock) -> Array:
-    """Return a constant, or a schedule's present value."""
-    if isinstance(rate, Schedule):
-        return jnp.asarray(rate(getattr(clock, rate.clock)), jnp.float32)
-    return jnp.asarray(rate, jnp.float32)
+def value_at(rate: float | Schedule, clock: Clock, high: float = 1.0) -> Array:
+    """Return a constant, or a schedule's present value. One outside [0, `high`] becomes NaN."""
+    if not isinstance(rate, Schedule):
+        return jnp.asarray(rate, jnp.float32)
+    value = jnp.asarray(rate(getattr(clock, rate.clock)), jnp.float32)
+    if rate.extremes():
+        return value
+    # A schedule that ends at a bound may round to just beyond it.
+    inside = (value >= -ROUNDING) & (value <= high + ROUNDING)
+    return jnp.where(inside, value, jnp.nan)
+
+
+def schedules_in(tree: Any) -> list[Schedule]:
+    """Return the schedules anywhere in `tree`."""
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Schedule))
+    return [leaf for leaf in leaves if isinstance(leaf, Schedule)]
+
+
+def may_leave_range(tree: Any) -> bool:
+    """Return whether a schedule in `tree` has a range that is only checked as it runs."""
+    return not all(schedule.extremes() for schedule in schedules_in(tree))
 
 
 def counts_visits(tree: Any) -> bool:
     """Return whether a schedule anywhere in `tree` follows the visit clock."""
-    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Schedule))
-    return any(isinstance(leaf, Schedule) and leaf.clock == "visit" for leaf in leaves)
+    return any(schedule.clock == "visit" for schedule in schedules_in(tree))
 
 
 def require_rate(name: str, rate: Any, low: float = 0.0, high: float = 1.0) -> None:

@@ -24,26 +24,19 @@ import numpy as np
 
 import jaxtd as td
 from jaxtd.cli.interrupts import on_ctrl_c
+from jaxtd.cli.parsing import built_in_agents
 from jaxtd.engines.approval import approve
 from jaxtd.engines.cuda import CudaEngine
 from jaxtd.figures import figure_6_3
 from jaxtd.kernel.back.cuda.ptx import ptx
 from jaxtd.policies import Softmax
-from jaxtd.runs.budget import parse_budget
-from jaxtd.runs.recorder import parse_record
 from jaxtd.schedules import Inverse
-from jaxtd.sweeps.plan.jobs import Request, make_jobs
-from jaxtd.sweeps.plan.settings import make_grid
+from jaxtd.sweeps.plan.jobs import make_jobs
+from jaxtd.sweeps.plan.request import parse_request
 
 ALPHA = td.vary([0.1, 0.7])
 AGENTS = {
-    "Sarsa": td.Sarsa(alpha=ALPHA),
-    "QLearning": td.QLearning(alpha=ALPHA),
-    "ExpectedSarsa": td.ExpectedSarsa(alpha=ALPHA),
-    "DoubleQLearning": td.DoubleQLearning(alpha=ALPHA),
-    "DoubleExpectedSarsa": td.DoubleExpectedSarsa(alpha=ALPHA),
-    "TD0": td.TD0(alpha=ALPHA),
-    "MonteCarlo": td.MonteCarlo(alpha=ALPHA),
+    **{kind.__name__: kind(alpha=ALPHA) for kind in built_in_agents().values()},
     "Sarsa, softmax, 1/n": td.Sarsa(alpha=Inverse(clock="visit"), policy=Softmax(1.0)),
 }
 ENVIRONMENTS = {
@@ -97,8 +90,7 @@ class Assembler:
 
 def engine_for(env, agent, cards):
     """Return the engine of a sweep with a time limit and the default recording."""
-    grid, budget = make_grid(env, agent), parse_budget(1, None, 1)
-    (job,) = make_jobs(Request(grid, budget, range(1), 0, parse_record(None, [agent])))
+    (job,) = make_jobs(parse_request(env, agent, episodes=1, max_episode_steps=1))
     return CudaEngine(job.traced.program, cards)
 
 
@@ -122,7 +114,7 @@ def differences(env, agent, gpus):
     theirs = sweep(device="cpu")
     try:
         ours = sweep(device=gpus)
-    except td.SweepError as error:
+    except RuntimeError as error:
         return [str(error)]
     return [name for name in theirs if ours[name].values.tobytes() != theirs[name].values.tobytes()]
 

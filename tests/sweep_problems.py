@@ -98,7 +98,7 @@ def recut(monkeypatch, workers=1, batch_runs=4, on_advance=lambda: None):
     def choose_and_recut(*arguments, **options):
         return Recut(choose(*arguments, **options), workers, batch_runs, on_advance)
 
-    monkeypatch.setattr("jaxtd.sweeps.api.choose", choose_and_recut)
+    monkeypatch.setattr("jaxtd.sweeps.execute.plan.choose", choose_and_recut)
 
 
 def ctrl_c_at(advance):

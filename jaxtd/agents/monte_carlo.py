@@ -1,7 +1,7 @@
 """Constant-α Monte Carlo prediction, exact for episodes of any length."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxtd.agents.prediction import Prediction
-from jaxtd.agents.tabular import Table
+from jaxtd.agents.tabular import SMALL_STEP, Table, shifted
 from jaxtd.core import Env, Transition, Update
 from jaxtd.core.conform import clip
-from jaxtd.core.fields import Vary
+from jaxtd.core.grids import Vary
+from jaxtd.core.sums import Sum
 from jaxtd.schedules import counts_visits
 
 # A stretch ends before dividing by its discount, or its length, could cost precision.
@@ -31,6 +32,8 @@ class Memory(NamedTuple):
     table: Table
     pending: Array
     """(keep, known, weight, visited) for each state."""
+    fine: Array | None
+    """If steps may be small: the remainders of the first three, and whether a step was."""
     visited: Array
     """The states seen in this episode are the first `distinct` entries."""
     distinct: Array
@@ -59,7 +62,8 @@ class MonteCarlo(Prediction):
         pending = jnp.broadcast_to(jnp.float32(UNVISITED), (env.num_states, len(UNVISITED)))
         visited = jnp.zeros(env.num_states + 1, jnp.int32)  # Every step writes the next entry.
         table = super().init(env, key)
-        return Memory(table, pending, visited, jnp.int32(0), jnp.float32(0), jnp.float32(1))
+        fine = None if table.remainders is None else jnp.zeros_like(pending)
+        return Memory(table, pending, fine, visited, jnp.int32(0), jnp.float32(0), jnp.float32(1))
 
     def values(self, memory: Memory) -> Array:
         return memory.table.values
@@ -91,16 +95,31 @@ class MonteCarlo(Prediction):
         alpha = jnp.where(skipped, 0, alpha)
         if table.visits is not None:
             table = table._replace(visits=table.visits.at[state].add(-skipped.astype(jnp.int32)))
-        if counts_visits(self.alpha):
-            # Step sizes that count visits apply in the order of the count: 1/n then averages.
-            share, known, weight = alpha, known * (1 - alpha), weight * (1 - alpha)
-        else:
-            share = alpha * keep
-        share /= memory.discount
-        row = keep * (1 - alpha), known - share * memory.gathered, weight + share, jnp.float32(1)
+        # Step sizes that count visits apply in the order of the count: 1/n then averages.
+        in_order = counts_visits(self.alpha)
+        share = (alpha if in_order else alpha * keep) / memory.discount
+        earlier = 1 - alpha if in_order else 1
+        row = (
+            keep * (1 - alpha),
+            known * earlier - share * memory.gathered,
+            weight * earlier + share,
+        )
+        if memory.fine is not None:
+            fading = alpha if in_order else 0
+            steps = (
+                -alpha * keep,
+                -fading * known - share * memory.gathered,
+                share - fading * weight,
+            )
+            small = (alpha > 0) & (alpha < SMALL_STEP)
+            old = map(Sum, (keep, known, weight), memory.fine[state])
+            sums = [each.add(step) for each, step in zip(old, steps, strict=True)]
+            fine = jnp.where(small, jnp.stack([*(x.low for x in sums), 1]), memory.fine[state])
+            row = tuple(jnp.where(small, x.high, y) for x, y in zip(sums, row, strict=True))
+            memory = memory._replace(fine=memory.fine.at[state].set(fine))
         return memory._replace(
             table=table,
-            pending=memory.pending.at[state].set(jnp.stack(row)),
+            pending=memory.pending.at[state].set(jnp.stack([*row, jnp.float32(1)])),
             visited=memory.visited.at[clip(memory.distinct, len(memory.visited))].set(state),
             distinct=memory.distinct + (seen == 0),
         )
@@ -109,23 +128,38 @@ class MonteCarlo(Prediction):
 def _settle(memory: Memory, settle: Array, ended: Array) -> Memory:
     """Fold the stretch's reward into every visited state, and into V if the episode ended."""
 
-    def settle_state(i: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
-        values, pending = tables
-        state = clip(memory.visited[clip(i, len(values))], len(values))
-        keep, known, weight, seen = pending[state]
-        known += weight * memory.gathered
-        value = jnp.where(ended, keep * values[state] + known, values[state])
+    def settle_state(i: Array, tables: tuple[Table, Array, Any]) -> tuple[Table, Array, Any]:
+        table, pending, fine = tables
+        states = len(table.values)
+        state = clip(memory.visited[clip(i, states)], states)
+        (keep, known, weight, seen), old = pending[state], table.values[state]
+        gain = weight * memory.gathered
+        if fine is None:
+            known += gain
+            value = keep * old + known
+        else:
+            keep_low, known_low, weight_low, small = fine[state]
+            known, known_low = Sum(known, known_low).add_carrying_if(small != 0, gain)
+            step = known - ((1 - keep) - keep_low) * old
+            table, value = shifted(
+                table, state, jnp.where(ended & (small != 0), step, 0), jnp.float32(0)
+            )
+            value = jnp.where(small != 0, value, keep * old + known)
+            row = jnp.stack([keep_low, known_low, weight_low * memory.discount, small])
+            fine = fine.at[state].set(jnp.where(ended, 0, row))
         row = jnp.stack([keep, known, weight * memory.discount, seen])
         row = jnp.where(ended, jnp.float32(UNVISITED), row)
-        return values.at[state].set(value), pending.at[state].set(row)
+        table = table._replace(values=table.values.at[state].set(jnp.where(ended, value, old)))
+        return table, pending.at[state].set(row), fine
 
-    tables = memory.table.values, memory.pending
-    values, pending = jax.lax.fori_loop(
+    tables = memory.table, memory.pending, memory.fine
+    table, pending, fine = jax.lax.fori_loop(
         0, jnp.where(settle, memory.distinct, 0), settle_state, tables
     )
     return memory._replace(
-        table=memory.table._replace(values=values),
+        table=table,
         pending=pending,
+        fine=fine,
         distinct=jnp.where(ended, 0, memory.distinct),
         gathered=jnp.where(settle, 0, memory.gathered),
         discount=jnp.where(settle, 1, memory.discount),

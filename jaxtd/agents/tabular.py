@@ -12,25 +12,39 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Agent, Env, Observation, Transition, Update
-from jaxtd.core.fields import Vary, require_between
+from jaxtd.core.fields import require_between
+from jaxtd.core.grids import Vary
+from jaxtd.core.keys import random_word
+from jaxtd.core.sums import Sum
 from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 
 DEFAULT_EPSILON = 0.1
+SMALL_STEP = np.float32(0.001)
+"""Below this α, float32 would round away too much of an update, so the error is carried."""
 
 
 class Table(NamedTuple):
-    """Estimates, and how often each was updated if a schedule needs to know."""
+    """Estimates, with what else the step size needs."""
 
     values: Array
     visits: Array | None
+    """How often each was updated, if a schedule counts that."""
+    remainders: Array | None
+    """What rounding has dropped from each, if steps may be small."""
 
 
 def _as_number_or_table(value: Any) -> Any:
-    require_between("initial_value", value, table=True)
-    if isinstance(value, Vary | jax.core.Tracer):
+    if isinstance(value, jax.core.Tracer):
         return value
-    return np.asarray(value, np.float32) if np.ndim(value) else float(value)
+    if isinstance(value, Vary) or not np.ndim(value):
+        require_between("initial_value", value)
+        return value if isinstance(value, Vary) else float(value)
+    # A learned or exact table has NaN for the entries that are never used.
+    table = np.asarray(value)
+    given = table[table == table]
+    require_between("initial_value", given if given.size else table, table=True)
+    return table.astype(np.float32)
 
 
 class TabularAgent(Agent):
@@ -43,6 +57,8 @@ class TabularAgent(Agent):
     initial_value: float | Any = eqx.field(default=0.0, converter=_as_number_or_table)
     policy: Any = eqx.field(default=None, converter=as_policy)
     """The behaviour, in place of the default one."""
+    _large_steps: bool = eqx.field(default=False, static=True, repr=False)
+    """α is known to need no remainders. Set for each job, where α is a plain number."""
 
     def __check_init__(self) -> None:
         require_rate("alpha", self.alpha)
@@ -76,7 +92,10 @@ class TabularAgent(Agent):
             if isinstance(policy := getattr(self, field.name), Policy):
                 policy.check_shape(env.num_states, env.num_actions)
         visits = jnp.zeros(shape, jnp.int32) if counts_visits(self) else None
-        return Table(jnp.full(shape, self.initial_value, jnp.float32), visits)
+        remainders = None if self._large_steps else jnp.zeros(shape, jnp.float32)
+        start = jnp.asarray(self.initial_value)
+        start = jnp.where(jnp.isnan(start), 0, start) if start.ndim else start
+        return Table(jnp.full(shape, start, jnp.float32), visits, remainders)
 
     def values(self, memory: Any) -> Array:
         return memory.values
@@ -99,11 +118,21 @@ class TabularAgent(Agent):
         """Apply estimate ← estimate + α × weight × (target − estimate)."""
         table, alpha = self.visit(table, entry, when)
         error = target - table.values[entry]
-        value = table.values[entry] + (alpha if weight is None else alpha * weight) * error
-        value = value.astype(jnp.float32)
-        return Update(
-            table._replace(values=table.values.at[entry].set(value)), target, error, value
+        table, value = shifted(
+            table, entry, (alpha if weight is None else alpha * weight) * error, alpha
         )
+        return Update(table, target, error, value)
+
+
+def shifted(table: Table, entry: Any, step: Array, alpha: Array) -> tuple[Table, Array]:
+    """Add `step` to an entry, and return its new value too."""
+    if table.remainders is None:
+        value = (table.values[entry] + step).astype(jnp.float32)
+    else:
+        old = Sum(table.values[entry], table.remainders[entry])
+        value, remainder = old.add_carrying_if(alpha < SMALL_STEP, step.astype(jnp.float32))
+        table = table._replace(remainders=table.remainders.at[entry].set(remainder))
+    return table._replace(values=table.values.at[entry].set(value)), value
 
 
 def clock(observation: Observation, visits: Array | None) -> Clock:
@@ -112,13 +141,10 @@ def clock(observation: Observation, visits: Array | None) -> Clock:
 
 
 def uniform_from(key: Array) -> Array:
-    """Return a number in [0, 1) from the top 24 bits of an agent's key.
-
-    The loop's keys are random already, so `jax.random.uniform`'s hash would be wasted.
-    """
-    return (jax.random.key_data(key)[0] >> 8).astype(jnp.float32) * 2.0**-24
+    """Return a number in [0, 1) from the top 24 bits of a key's random word."""
+    return (random_word(key) >> 8).astype(jnp.float32) * 2.0**-24
 
 
 def coin_from(key: Array) -> Array:
     """Return 0 or 1 from a bit that `uniform_from` leaves unused."""
-    return (jax.random.key_data(key)[0] & 1).astype(jnp.int32)
+    return (random_word(key) & 1).astype(jnp.int32)

@@ -3,20 +3,18 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxtd.agents import Prediction
+from jaxtd.agents.prediction import Prediction
 from jaxtd.core import Env, Transition, Update
-from jaxtd.core.fields import require_count
-from jaxtd.exact.dynamics import require_one_setting
-from jaxtd.runs.state import MAX_STEPS, Fault, Limits, Run
-from jaxtd.runs.step import Task
-from jaxtd.runs.streams import run_key
+from jaxtd.core.fields import require_count, require_one_setting
+from jaxtd.runs.budget import MAX_STEPS, Budget
+from jaxtd.runs.faults import Fault
+from jaxtd.sweeps.plan.settings import Settings
+from jaxtd.sweeps.step_tables import TooManySteps, list_steps, plan_steps
 
 MOST_STEPS = 10**7
-STEPS_PER_CALL = 256
 COLUMNS = ("episode", "state", "action", "reward", "next_state", "terminated")
 
 
@@ -47,38 +45,22 @@ def simulate(
     if not isinstance(env, Env):
         raise TypeError(f"env must be a td.Env, not {env!r}")
     require_one_setting("env", env)
+    require_one_setting("policy", policy)
     episodes = require_count("episodes", episodes, high=MOST_STEPS)
     count = 1 if runs is None else require_count("runs", runs, high=MOST_STEPS // episodes)
     seed = require_count("seed", seed, 0, 2**32 - 1)
     limit = env.time_limit() if max_episode_steps is None else max_episode_steps
     limit = MAX_STEPS if limit is None else require_count("max_episode_steps", limit)
-    task = Task(env, _Follower(alpha=0.0, policy=policy), time_limited=True, record_steps=True)
-
-    def step(run: Run, _: None) -> tuple[Run, Any]:
-        limits = Limits(jnp.int32(MAX_STEPS), jnp.int32(episodes), jnp.int32(limit), run.steps)
-        stepped = task.step(run, limits)
-        columns = {name: getattr(stepped.records, name)[0] for name in COLUMNS}
-        return stepped, columns | {"fault": jnp.where(run.fault != 0, run.fault, stepped.fault)}
-
-    start = jax.jit(jax.vmap(lambda number: task.start(run_key(jnp.uint32(seed), number))))
-    length = min(STEPS_PER_CALL, MOST_STEPS // count)
-    advance = jax.jit(jax.vmap(lambda run: jax.lax.scan(step, run, length=length)))
-    state, parts, total = start(np.arange(count, dtype=np.uint32)), [], 0
-    while (np.asarray(state.episodes) < episodes).any():
-        state, steps = advance(state)
-        wanted = np.asarray(steps["episode"]) < episodes
-        part = {"run": np.nonzero(wanted)[0]}
-        part |= {name: np.asarray(steps[name])[wanted] for name in COLUMNS}
-        faults = np.asarray(steps["fault"])[wanted]
-        for row in np.flatnonzero(faults)[:1]:
-            fault = Fault(faults[row]).name.lower().replace("_", " ")
-            raise ValueError(f"simulate: {fault} in run {part['run'][row]}")
-        parts.append(part)
-        if (total := total + len(faults)) > MOST_STEPS:
-            raise ValueError(
-                f"simulate: the episodes take more than {MOST_STEPS:,} steps in all. "
-                "Ask for fewer, or set max_episode_steps if they may never end"
-            )
-    frame = pd.DataFrame({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
-    frame = frame.sort_values("run", kind="stable", ignore_index=True)
-    return frame.drop(columns="run") if runs is None else frame
+    setting = Settings(env, _Follower(alpha=0.0, policy=policy))
+    plan = plan_steps(setting, Budget("episodes", episodes, limit), range(count), seed, COLUMNS)
+    try:
+        steps, ends = list_steps(plan, MOST_STEPS)
+    except TooManySteps:
+        raise ValueError(
+            f"simulate: the episodes take more than {MOST_STEPS:,} steps in all. "
+            "Ask for fewer, or set max_episode_steps if they may never end"
+        ) from None
+    for run in np.flatnonzero(ends["fault"])[:1]:
+        raise ValueError(f"simulate: {Fault(ends['fault'][run]).label} in run {run}")
+    numbers = {} if runs is None else {"run": np.repeat(np.arange(count), ends["steps"])}
+    return pd.DataFrame(numbers | steps)

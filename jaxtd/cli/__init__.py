@@ -11,7 +11,7 @@ from typer import Argument, Option
 from jaxtd import figures
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import require_writable
-from jaxtd.cli.parsing import AGENTS, ENVIRONMENTS, build_agents, build_env
+from jaxtd.cli.parsing import ENVIRONMENTS, build_agents, build_env
 
 app = typer.Typer(
     help="Tabular temporal-difference learning: the figures of chapter 6, and your own sweeps.",
@@ -47,7 +47,7 @@ def sweep(
     ],
     agent: Annotated[
         list[str],
-        Option(metavar="NAMES", help=f"Repeated or with commas, from: {', '.join(AGENTS)}."),
+        Option(metavar="NAMES", help="Such as sarsa,q-learning or td0: any agent of the library."),
     ],
     alpha: Annotated[list[str], Option(metavar="GRID", help="The step size.")],
     epsilon: Annotated[
@@ -72,6 +72,12 @@ def sweep(
         list[str] | None,
         Option(metavar="NAMES", help="What to keep for every run, such as episode_return or q."),
     ] = None,
+    every: Annotated[
+        int | None, Option(help="Record curves at every so many episodes or steps.")
+    ] = None,
+    on_failure: Annotated[
+        str, Option(metavar="NAME", help="raise, or mark a run that diverges and go on.")
+    ] = "raise",
     engine: Annotated[str, Option(metavar="NAME", help="auto, kernel or xla.")] = "auto",
     device: Annotated[str | None, Option(metavar="NAME", help="cpu or gpu.")] = None,
     checkpoint: Annotated[
@@ -106,6 +112,8 @@ def sweep(
         runs=runs,
         seed=seed,
         max_episode_steps=max_episode_steps,
+        every=every,
+        on_failure=on_failure,
         engine=engine,
         device=device,
         checkpoint=checkpoint,

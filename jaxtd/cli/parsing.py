@@ -1,6 +1,7 @@
 """From the words of a command line to grids, agents and environments."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Iterable
 from configparser import ConfigParser
@@ -10,15 +11,6 @@ from typing import Any
 
 import jaxtd as td
 
-AGENTS = {
-    "sarsa": "Sarsa",
-    "q-learning": "QLearning",
-    "expected-sarsa": "ExpectedSarsa",
-    "double-q-learning": "DoubleQLearning",
-    "double-expected-sarsa": "DoubleExpectedSarsa",
-    "td0": "TD0",
-    "monte-carlo": "MonteCarlo",
-}
 ENVIRONMENTS = {
     "cliff-walking": "CliffWalking",
     "windy-gridworld": "WindyGridworld",
@@ -59,6 +51,15 @@ def split_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for names in given for name in names.split(",")]
 
 
+def built_in_agents() -> dict[str, type]:
+    """Return every agent that jaxtd exports, by its name on the command line."""
+    exported = (getattr(td, name) for name in td.__all__ if name[0].isupper())
+    kinds = [
+        kind for kind in exported if issubclass(kind, td.Agent) and not inspect.isabstract(kind)
+    ]
+    return {re.sub(r"(?<=.)(?=[A-Z][a-z])", "-", kind.__name__).lower(): kind for kind in kinds}
+
+
 def build_agents(names: list[str], **grids: list[str] | None) -> dict[str, Any]:
     """Return the named agents, each with the fields that were given."""
     fields = {
@@ -67,13 +68,14 @@ def build_agents(names: list[str], **grids: list[str] | None) -> dict[str, Any]:
         if texts
     }
     agents: dict[str, Any] = {}
+    kinds = built_in_agents()
     for given in split_names(names):
-        name = _match(given, AGENTS)
+        name = _match(given, kinds)
         if name is None:
-            raise ValueError(f"--agent: there is no {given!r}; choose from {', '.join(AGENTS)}")
+            raise ValueError(f"--agent: there is no {given!r}; choose from {', '.join(kinds)}")
         if name in agents:
             raise ValueError(f"--agent: {name} is named twice")
-        agents[name] = getattr(td, AGENTS[name])(**fields)
+        agents[name] = kinds[name](**fields)
     if len({agent.table for agent in agents.values()}) > 1:
         raise ValueError("--agent: prediction and control have different scores; sweep them apart")
     return agents

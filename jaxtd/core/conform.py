@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -26,9 +27,11 @@ def as_scalar(value: Any, kind: str, what: str) -> Array:
 
 def as_like(old: Any, new: Any, what: str) -> Any:
     """Give `new` the dtypes of `old`, where that cannot change what it means."""
-    structures: list[Any] = [jax.tree.structure(tree) for tree in (old, new)]
-    if structures[0] != structures[1]:
-        raise TypeError(f"{what} changed structure from {structures[0]} to {structures[1]}")
+    try:
+        chex.assert_trees_all_equal_structs(old, new)
+    except AssertionError:
+        structures = " to ".join(str(jax.tree.structure(tree)) for tree in (old, new))
+        raise TypeError(f"{what} changed structure from {structures}") from None
 
     def convert(was: Array, now: Any) -> Array:
         now = jnp.asarray(now)

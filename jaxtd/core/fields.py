@@ -1,50 +1,19 @@
-"""Hyperparameters: the fields of agents and environments, their grids and their checks."""
+"""Hyperparameters: the fields of agents and environments, and their checks."""
 
 import dataclasses
 import functools
 import inspect
 import numbers
 import re
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from jaxtd.core.grids import Vary, grids_in
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Vary:
-    """One axis of a sweep. Made by `vary`."""
-
-    values: tuple[float, ...]
-    name: str | None = None
-    real: bool = False
-    """Whether the values stand for floats, even if they were typed as whole numbers."""
-
-    def typed(self, value: Any) -> Any:
-        """Return one of the values as the field would hold it."""
-        return float(value) if self.real else value
-
-
-def vary(values: Iterable[float], name: str | None = None) -> Any:
-    """Sweep a numeric field over `values`.
-
-    The field's name becomes a dimension of the result, unless `name` gives another.
-
-    >>> vary(np.linspace(0.1, 0.4, 4)).values
-    (0.1, 0.2, 0.3, 0.4)
-    """
-    grid = np.asarray(list(values) if np.iterable(values) else values)
-    if grid.ndim != 1 or grid.dtype.kind not in "biuf":
-        raise TypeError(f"vary: values must be a flat list of numbers, not {values!r}")
-    if name is not None and not (isinstance(name, str) and name.isidentifier()):
-        raise ValueError(f"vary: name must be a word such as 'slip', not {name!r}")
-    real = grid.dtype.kind == "f"
-    # Rounding gives back 0.3 for linspace's 0.30000000000000004, so that `.sel` finds it.
-    digits = 6 if grid.dtype == np.float32 else 12
-    typed = tuple(float(f"{x:.{digits}g}") if real else x for x in grid.tolist())
-    return Vary(typed, name, real)
+Kind = TypeVar("Kind")
 
 
 class Component(eqx.Module):
@@ -55,9 +24,19 @@ class Component(eqx.Module):
             _require_live_default(type(self), field.name)
             value = getattr(self, field.name)
             if isinstance(value, Vary):
-                _check_grid(field.name, value.values)
+                value.require_usable(field.name)
+            if field.metadata.get("static") and grids_in(value):
+                raise TypeError(f"{field.name} is a static field, which td.vary cannot reach")
             if re.search(r"\bfloat\b", str(field.type)):
                 object.__setattr__(self, field.name, _as_real(value))
+
+
+def recast(component: Component, kind: type[Kind], **changes: Any) -> Kind:
+    """Return a `kind` with the fields of `component` and some `changes`, made with no checks."""
+    copy = object.__new__(kind)
+    for name, value in (vars(component) | changes).items():
+        object.__setattr__(copy, name, value)
+    return copy
 
 
 @functools.lru_cache(1024)
@@ -73,26 +52,17 @@ def _require_live_default(kind: type, name: str) -> None:
         )
 
 
-def is_swept(tree: Any) -> bool:
-    """Return whether there is a grid anywhere in `tree`."""
-    return any(isinstance(leaf, Vary) for leaf in jax.tree.leaves(tree))
-
-
 def _as_real(value: Any) -> Any:
     """Make `gamma=1` mean `gamma=1.0`: whole numbers would be compiled in as constants."""
-    if isinstance(value, Vary) and not value.real:
-        return dataclasses.replace(value, real=True)
+    if isinstance(value, Vary):
+        return value.converted(float)
     return float(value) if isinstance(value, numbers.Integral) else value
 
 
-def _check_grid(name: str, values: tuple[float, ...]) -> None:
-    if not values:
-        raise ValueError(f"{name}: the grid is empty")
-    if np.isnan(values).any():
-        raise ValueError(f"{name}: the grid holds NaN")
-    distinct, counts = np.unique(values, return_counts=True)
-    if counts.max() > 1:
-        raise ValueError(f"{name}: the grid repeats {distinct[counts.argmax()]}")
+def require_one_setting(name: str, tree: Any) -> None:
+    """Raise if there is a grid anywhere in `tree`."""
+    if grids_in(tree):
+        raise TypeError(f"{name} holds td.vary(...), but this takes one setting at a time")
 
 
 def require_between(
@@ -121,3 +91,11 @@ def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) ->
     if not low <= count <= high:
         raise ValueError(f"{name} must be between {low:,} and {high:,}, not {count:,}")
     return count
+
+
+def checked_size(name: str, size: Any) -> Any:
+    """Return a positive int, or a grid of them."""
+    if not isinstance(size, Vary):
+        return require_count(name, size)
+    whole = size.converted(functools.partial(require_count, name))
+    return dataclasses.replace(whole, shown=whole.values)

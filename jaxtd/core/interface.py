@@ -54,6 +54,10 @@ class Env(Component):
         """Return one boolean per action."""
         return jnp.ones(self.num_actions, bool)
 
+    def _masks_actions(self) -> bool:
+        """Return whether any action may be illegal."""
+        return type(self).legal_actions is not Env.legal_actions
+
     def time_limit(self) -> int | None:
         """Return the `max_episode_steps` that applies when the caller gives none."""
         return getattr(self, "max_episode_steps", None)

@@ -4,6 +4,7 @@ from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.gridworld import CliffWalking, GridWorld, WindyGridworld
 from jaxtd.envs.gym import from_gymnasium
 from jaxtd.envs.maximization_bias import MaximizationBias
+from jaxtd.envs.random_mdp import RandomMDP
 from jaxtd.envs.random_walk import RandomWalk
 from jaxtd.envs.tabular import TabularMDP
 
@@ -12,6 +13,7 @@ __all__ = [
     "FiniteEnv",
     "GridWorld",
     "MaximizationBias",
+    "RandomMDP",
     "RandomWalk",
     "TabularMDP",
     "WindyGridworld",

@@ -10,9 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxtd.core import Env, Step
-from jaxtd.core.fields import is_swept
-from jaxtd.core.model import Model
-from jaxtd.envs.validation import checked_model
+from jaxtd.core.grids import grids_in
+from jaxtd.core.model import Model, checked_model
+from jaxtd.core.tracing import afresh
 
 
 class FiniteEnv(Env):
@@ -42,7 +42,7 @@ class FiniteEnv(Env):
         return self.transition(state, action, _draw(self.probabilities(state, action), key))
 
     def model(self) -> Model:
-        if is_swept(self):
+        if grids_in(self):
             raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
 
         def outcomes(state: Array, action: Array) -> tuple[Any, ...]:
@@ -56,7 +56,7 @@ class FiniteEnv(Env):
             return *lists, jnp.asarray(self.legal_actions(state), bool)
 
         # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), afresh():
             start = np.asarray(self.start())
             states = np.arange(self.num_states, dtype=np.int32)
             tabulate = jax.jit(lambda: jax.vmap(describe)(states)).lower().compile()

@@ -6,9 +6,8 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Step
-from jaxtd.core.fields import require_between
+from jaxtd.core.fields import checked_size, require_between
 from jaxtd.envs.finite import FiniteEnv
-from jaxtd.envs.validation import checked_size
 
 A, B = 0, 1
 LEFT, RIGHT = 0, 1

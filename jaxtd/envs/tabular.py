@@ -9,9 +9,8 @@ from jax import Array
 
 from jaxtd.core import Env, Step
 from jaxtd.core.fields import require_count
-from jaxtd.core.model import Model
+from jaxtd.core.model import Model, as_flags, as_numbers, checked_model
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
-from jaxtd.envs.validation import as_flags, as_numbers, checked_model
 
 MAX_OUTCOMES = 2**28
 """The most entries in a table shaped (state, action, outcome)."""
@@ -42,7 +41,7 @@ class TabularMDP(Env):
         if max_episode_steps is not None:
             max_episode_steps = require_count("max_episode_steps", max_episode_steps)
         self.max_episode_steps = max_episode_steps
-        _require_room(as_numbers("probability", model.probability).shape)
+        require_room(as_numbers("probability", model.probability).shape)
         self.dynamics = model = checked_model(model)
         self.choice = AliasTable(model.probability.reshape(-1, model.probability.shape[-1]))
         self.steps = StepTable(model.next_state, model.reward, model.terminated)
@@ -50,7 +49,7 @@ class TabularMDP(Env):
         # A state with no legal action is only ever entered as the episode ends.
         unmasked = (model.legal.all(-1) | ~model.legal.any(-1)).all()
         padded = np.pad(model.legal, [(0, 0), (0, -self.num_actions % 32)])
-        bits = np.packbits(padded, -1, bitorder="little").view("<i4")
+        bits = np.packbits(np.ascontiguousarray(padded), -1, bitorder="little").view("<i4")
         self.legal_bits = None if unmasked else bits
 
     @staticmethod
@@ -116,7 +115,7 @@ class TabularMDP(Env):
             raise ValueError("outcomes is empty")
         _, num_actions, longest = np.max(places, 0) + 1
         shape = (max(state for state, _ in states) + 1, int(num_actions), int(longest))
-        _require_room(shape)
+        require_room(shape)
         table = np.zeros((*shape, 4))
         table[tuple(np.transpose(places))] = as_numbers("each outcome", entries)
         legal = np.zeros(shape[:2], bool)
@@ -146,6 +145,10 @@ class TabularMDP(Env):
         bits = read_row(self.legal_bits, state)[:, None] & (1 << np.arange(32, dtype=np.int32))
         return jnp.ravel(bits != 0)[: self.num_actions]
 
+    def _masks_actions(self) -> bool:
+        overridden = type(self).legal_actions is not TabularMDP.legal_actions
+        return overridden or self.legal_bits is not None
+
     def time_limit(self) -> int | None:
         return self.max_episode_steps
 
@@ -153,7 +156,7 @@ class TabularMDP(Env):
         return Model(*map(np.array, self.dynamics))
 
 
-def _require_room(shape: tuple[int, ...]) -> None:
+def require_room(shape: tuple[int, ...]) -> None:
     if np.prod(shape, dtype=float) > MAX_OUTCOMES:
         raise ValueError(
             f"a table of {shape} states, actions and outcomes has over {MAX_OUTCOMES:,} entries"

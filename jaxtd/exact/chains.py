@@ -67,6 +67,25 @@ def state_values(chain: Chain, gamma: float) -> tuple[np.ndarray, np.ndarray]:
     return values, too_long | reached(backwards, looping)
 
 
+def values_within(chain: Chain, gamma: float, steps: int, widest: int) -> np.ndarray:
+    """Return the return that each state expects in so many steps.
+
+    No state leads to more than `widest` others, in any number of steps.
+    """
+    moves, reward = gamma * chain.moves, chain.reward
+    values, surviving = np.zeros_like(reward), np.ones_like(reward)
+    # Squaring halves the steps, and at worst fills in each state's row.
+    while steps * max(moves.nnz, 2_000) > 4 * len(reward) * widest**2 and steps > 1:
+        if steps % 2:
+            values = reward + moves @ values
+        moves, reward, steps = moves @ moves, reward + moves @ reward, steps // 2
+    for _ in range(steps):
+        values, surviving = reward + moves @ values, moves @ surviving
+        if surviving.max() < 1e-17:
+            break
+    return values
+
+
 def _looping(chain: Chain) -> np.ndarray:
     """Return a mask of the states in classes that are never left."""
     edges = chain.moves > 0

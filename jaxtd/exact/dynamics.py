@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxtd.core import Env
-from jaxtd.core.fields import is_swept, require_between
-from jaxtd.core.model import Model
+from jaxtd.core.fields import require_between, require_one_setting
+from jaxtd.core.model import Model, checked_model
 from jaxtd.exact.chains import Chain, NeverEnds, reached
 
 
@@ -26,36 +26,20 @@ class Dynamics:
     """The legal actions of the reachable states. Row s × actions + a of `moves` is P(· | s, a)."""
 
     def __init__(self, problem: Env | Model) -> None:
-        model = _checked_model(problem)
+        model = _model_of(problem)
         states, actions, _ = model.probability.shape
-        probability = normalized(np.where(model.legal[..., None], model.probability, 0))
-        goes_on = (probability > 0) & ~model.terminated
+        goes_on = (model.probability > 0) & ~model.terminated
         state, action, _ = np.nonzero(goes_on)
-        target = model.next_state[goes_on]
-        self.start = normalized(model.start)
-        inside = (target >= 0) & (target < states)
-        edges = np.ones(inside.sum()), (state[inside], target[inside])
-        self.reachable = reached(sparse.csr_array(edges, shape=(states, states)), self.start > 0)
+        target, chance = model.next_state[goes_on], model.probability[goes_on]
+        edges = sparse.csr_array((np.ones(len(state)), (state, target)), shape=(states, states))
+        self.start, self.reachable = model.start, reached(edges, model.start > 0)
         self.allowed = model.legal
         """The legal actions of every state, reachable or not."""
         self.legal = model.legal & self.reachable[:, None]
+        self.ending = np.where(self.legal, (model.probability * model.terminated).sum(-1), 0)
+        self.reward = np.where(self.legal, (model.probability * model.reward).sum(-1), 0)
         used = self.reachable[state]
-        self.ending = np.where(self.legal, (probability * model.terminated).sum(-1), 0)
-        self.reward = (probability * np.where(probability > 0, model.reward, 0)).sum(-1)
-        self.reward[~self.legal] = 0
-        total = model.probability.sum(-1)
-        for wrong, what in [
-            (state[used & ~inside], "leads to a state out of range"),
-            (np.flatnonzero(self.reachable & ~self.legal.any(-1)), "has no legal action"),
-            (np.nonzero(~np.isfinite(self.reward))[0], "has a reward that is not finite"),
-            (
-                np.nonzero(self.legal & ~(np.abs(total - 1) < 1e-4))[0],
-                "has probabilities that do not sum to 1",
-            ),
-        ]:
-            if len(wrong):
-                raise ValueError(f"model: state {wrong[0]} {what}")
-        entries = probability[goes_on][used], ((state * actions + action)[used], target[used])
+        entries = chance[used], ((state * actions + action)[used], target[used])
         self.moves = sparse.csr_array(entries, shape=(states * actions, states))
 
     def chain(self, policies: np.ndarray) -> Chain:
@@ -119,12 +103,6 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
-def require_one_setting(name: str, tree: Any) -> None:
-    """Raise if there is a grid anywhere in `tree`."""
-    if is_swept(tree):
-        raise TypeError(f"{name} holds td.vary(...), but this takes one setting at a time")
-
-
 def _require_own_model(kind: type[Env]) -> None:
     """Raise if a subclass changed the dynamics and kept the model of its parent's."""
     for base in kind.__mro__:
@@ -138,23 +116,11 @@ def _require_own_model(kind: type[Env]) -> None:
                 )
 
 
-def _checked_model(problem: Env | Model) -> Model:
+def _model_of(problem: Env | Model) -> Model:
     if isinstance(problem, Env):
         _require_own_model(type(problem))
         require_one_setting("env", problem)
         problem = problem.model()
     if not isinstance(problem, Model):
         raise TypeError(f"env must be a td.Env or a td.Model, not {problem!r}")
-    dtypes = np.float64, np.int64, np.float64, bool, np.float64, bool
-    model = Model(*(np.asarray(x, dtype) for x, dtype in zip(problem, dtypes, strict=True)))
-    shape = model.probability.shape
-    if len(shape) != 3:
-        raise ValueError(f"model: probability must be (state, action, outcome), not {shape}")
-    for name, needed in zip(Model._fields, [shape] * 4 + [shape[:1], shape[:2]], strict=True):
-        if (found := getattr(model, name).shape) != needed:
-            raise ValueError(f"model: {name} has shape {found}, not {needed}")
-    if (model.probability < 0).any() or (model.start < 0).any():
-        raise ValueError("model: a probability is negative")
-    if not abs(model.start.sum() - 1) < 1e-4:
-        raise ValueError(f"model: start sums to {model.start.sum():g}, not 1")
-    return model
+    return checked_model(problem)

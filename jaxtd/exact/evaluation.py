@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtd.core import Env
+from jaxtd.core.fields import require_count, require_one_setting
 from jaxtd.core.model import Model
-from jaxtd.exact.chains import reached, state_values
+from jaxtd.core.tracing import afresh
+from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import (
     Dynamics,
     Solution,
@@ -16,11 +18,10 @@ from jaxtd.exact.dynamics import (
     fraction,
     never_ends,
     normalized,
-    require_one_setting,
 )
 from jaxtd.exact.optimal import solve
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
-from jaxtd.schedules import Clock, Schedule
+from jaxtd.schedules import Clock, schedules_in
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -65,17 +66,27 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
 
 
 def learned_value(
-    env: Env | Model, q: Any, epsilon: float = 0.0, gamma: float = 1.0
+    env: Env | Model,
+    q: Any,
+    epsilon: float = 0.0,
+    gamma: float = 1.0,
+    *,
+    max_episode_steps: int | None = None,
 ) -> "xr.DataArray":
     """Return the expected return of acting ε-greedily on each (state, action) table of `q`.
 
-    Ties break uniformly. With gamma=1, the coordinate `never_ends` marks the policies that may
-    go on for ever; if their loop costs anything, their value is −infinity.
+    Ties break uniformly. Episodes end at `max_episode_steps`, or else at the environment's time
+    limit. With neither and gamma=1, the coordinate `never_ends` marks the policies that may go
+    on for ever; if their loop costs anything, their value is −infinity.
     """
     import xarray as xr
 
     gamma, epsilon = fraction("gamma", gamma), fraction("epsilon", epsilon)
-    dynamics = Dynamics(env)
+    dynamics, limit = Dynamics(env), max_episode_steps
+    if limit is None and isinstance(env, Env):
+        limit = env.time_limit()
+    if limit is not None:
+        limit = require_count("max_episode_steps", limit)
     if not isinstance(q, xr.DataArray):
         q = xr.DataArray(_action_values(dynamics, q))
         q = q.rename(dict(zip(q.dims[::-1], ["action", "state", "run"], strict=False)))
@@ -87,14 +98,14 @@ def learned_value(
     group = max(ENTRIES_AT_ONCE // max(dynamics.moves.nnz, dynamics.legal.size), 1)
     for first in range(0, len(tables), group):
         part = slice(first, first + group)
-        values[part], endless[part] = _start_values(dynamics, tables[part], epsilon, gamma)
+        values[part], endless[part] = _start_values(dynamics, tables[part], epsilon, gamma, limit)
     runs = q.isel(state=0, action=0, drop=True)
     result = xr.DataArray(values.reshape(runs.shape), runs.coords, runs.dims, "learned_value")
     return result.assign_coords(never_ends=(runs.dims, endless.reshape(runs.shape)))
 
 
 def _start_values(
-    dynamics: Dynamics, tables: np.ndarray, epsilon: float, gamma: float
+    dynamics: Dynamics, tables: np.ndarray, epsilon: float, gamma: float, limit: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     tables = np.where(dynamics.legal, tables, -np.inf)
     best = dynamics.legal & (tables == tables.max(-1, keepdims=True))
@@ -102,7 +113,11 @@ def _start_values(
     starts = dynamics.start > 0
     visited = reached(chain.moves, np.tile(starts, len(tables))).reshape(len(tables), -1)
     values, endless = np.zeros(visited.shape), np.zeros(visited.shape, bool)
-    values[visited], endless[visited] = state_values(chain.within(visited.ravel()), gamma)
+    chain = chain.within(visited.ravel())
+    if limit is None:
+        values[visited], endless[visited] = state_values(chain, gamma)
+    else:
+        values[visited] = values_within(chain, gamma, limit, int(visited.sum(-1).max()))
     with np.errstate(invalid="ignore"):
         means = values[:, starts] @ dynamics.start[starts]
     return np.where(np.isnan(tables).any((1, 2)), np.nan, means), endless.any(-1)
@@ -141,8 +156,7 @@ def _probabilities(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
 
 def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
     name = type(policy).__name__
-    parts = jax.tree.leaves(policy, is_leaf=lambda node: isinstance(node, Schedule))
-    if any(isinstance(part, Schedule) for part in parts):
+    if schedules_in(policy):
         raise ValueError(f"policy: this {name} follows a schedule, so it has no one value")
     if q is None and policy.needs_values:
         raise ValueError(f"policy: {name} acts on action values. Give them as q=")
@@ -155,4 +169,5 @@ def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
         return policy.distribution(Options(state, values, legal, start))
 
     states = np.arange(len(q), dtype=np.int32)
-    return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))
+    with afresh():
+        return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))

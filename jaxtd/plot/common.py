@@ -14,6 +14,8 @@ WORDS = {
     "gamma": "γ",
     "mean_return": "return per episode",
     "episode_return": "return",
+    "reward": "reward per step",
+    "final_rms_error": "final RMS error",
     "rms_error": "RMS error",
     "td_error": "TD error",
     "abs_td_error": "|TD error|",

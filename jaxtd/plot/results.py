@@ -9,6 +9,8 @@ from matplotlib.legend import Legend
 
 from jaxtd import stats
 from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled, words
+from jaxtd.plot.gaps import NOT_VARIED, mark_missing, with_own_place
+from jaxtd.stats import labels
 
 MOST_LINES = 60
 MOST_LABELLED_CELLS = 150
@@ -23,43 +25,68 @@ def bands(summary: xr.Dataset, x: str, *, ax: Axes | None = None, **style: Any) 
     `summary` is what `td.stats.mean_interval` or `td.stats.curve` returns. `style` goes to
     `Axes.plot`; a `label` there comes before each line's own.
     """
-    _require_dims(summary, x)
-    others = [dim for dim in summary["mean"].dims if dim != x]
-    shape = [summary.sizes[dim] for dim in others]
-    if np.prod(shape) > MOST_LINES:
+    along = _dimension_of(summary, x)
+    others = [dim for dim in summary["mean"].dims if dim != along]
+    grid = summary["mean"].isel({along: 0}, drop=True).drop_vars("tried", errors="ignore")
+    ran = labels.spread_over(labels.tried(summary), summary["mean"].transpose(*others, along)).any(
+        -1
+    )
+    lines = np.flatnonzero(ran.ravel() & (labels.originals(grid) == np.arange(grid.size)))
+    if len(lines) > MOST_LINES:
         raise ValueError(
-            f"{np.prod(shape)} lines are too many to read; the most is {MOST_LINES}. "
+            f"{len(lines)} lines are too many to read; the most is {MOST_LINES}. "
             f"Choose among {others} with .sel(...)"
         )
     ax = or_new(ax)
     summary = summary.sortby(x)
     prefix = [literal(style.pop("label"))] if "label" in style else []
-    for number, position in enumerate(np.ndindex(*shape)):
-        one = summary.isel(dict(zip(others, position, strict=True)))
-        label = ", ".join(prefix + [_setting(dim, one[dim].item()) for dim in others])
-        dash = DASHES[number // LINES_PER_DASH]
-        # A leading underscore would hide the line from the legend.
-        shown = f" {label}" if label.startswith("_") else label
-        (line,) = ax.plot(one[x], one["mean"], label=shown, **styled(style, linestyle=dash))
-        ax.fill_between(one[x], one.low, one.high, color=line.get_color(), alpha=0.2, linewidth=0)
+    for number, position in enumerate(lines):
+        one = summary.isel(dict(zip(others, np.unravel_index(position, grid.shape), strict=True)))
+        one = one.isel({along: labels.spread_over(labels.tried(one), one[along])})
+        names = prefix + [_setting(*item) for item in labels.setting_at(grid, position).items()]
+        look = styled(style, linestyle=DASHES[number // LINES_PER_DASH])
+        flat = bool(labels.lacks(one, along))
+        if flat:  # A marker would claim a run at that value.
+            names, look = (
+                [*names, f"{words(x)} {NOT_VARIED}"],
+                look | {"marker": "", "linestyle": "--"},
+            )
+        _draw(ax, one, x, ", ".join(names), look, apart=along != x and not flat)
     ax.set_xlabel(words(x))
-    if prefix or others:
+    if ax.get_legend_handles_labels()[0]:
         _legend(ax)
     return ax
 
 
+def _draw(ax: Axes, one: xr.Dataset, x: str, label: str, look: dict[str, Any], apart: bool) -> None:
+    """Draw one line and its band, or if they are `apart` in other fields too, separate points."""
+    # A leading underscore would hide the line from the legend.
+    shown = f" {label}" if label.startswith("_") else label
+    look = look | {"linestyle": "", "marker": look.get("marker", "o")} if apart else look
+    (line,) = ax.plot(one[x], one["mean"], label=shown, **look)
+    if apart or one[x].size == 1:
+        ax.vlines(one[x], one.low, one.high, color=line.get_color(), alpha=0.4)
+    else:
+        ax.fill_between(one[x], one.low, one.high, color=line.get_color(), alpha=0.2, linewidth=0)
+    if "missing" in one:
+        mark_missing(ax, one[x].values, one["missing"].values > 0, line.get_color())
+
+
 def learning_curves(
     ds: xr.Dataset,
-    name: str = "episode_return",
+    name: str | None = None,
     *,
     confidence: float = 0.95,
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """Draw the mean of `name` against episodes, or against steps under a step budget."""
+    """Draw the mean of `name` against episodes, or against steps under a step budget.
+
+    The default is "episode_return", or "reward" where no episode ended.
+    """
     summary = stats.curve(ds, name, confidence=confidence)
     ax = bands(summary, "step" if "step" in summary.dims else "episode", ax=ax, **style)
-    ax.set_ylabel(words(name))
+    ax.set_ylabel(words(summary.attrs["name"]))
     return ax
 
 
@@ -81,24 +108,40 @@ def sensitivity(
 def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **style: Any) -> Axes:
     """Colour a cell for each pair of settings by its mean over runs. `style` goes to `imshow`."""
     _require_dims(score, x, y)
-    mean = score.mean("run", skipna=False) if "run" in score.dims else score
-    others = [dim for dim in mean.dims if dim not in (x, y)]
-    if any(mean.sizes[dim] > 1 for dim in others):
+    labels.require_distinct_runs(score)
+    others = [dim for dim in score.dims if dim not in (x, y, "run")]
+    if any(score.sizes[dim] > 1 and not labels.lacks(score, dim).all() for dim in others):
         raise ValueError(f"a heat map has two dimensions; choose among {others} with .sel(...)")
-    mean = mean.squeeze(others).sortby([y, x]).transpose(y, x)
+    score = score.isel(dict.fromkeys(others, 0)).sortby([y, x])
+    score = score if "run" in score.dims else score.expand_dims("run")
+    missing = (~np.isfinite(score) & labels.tried(score)).sum("run")
+    cells = xr.Dataset({"mean": score.mean("run", skipna=False), "missing": missing})
+    cells = with_own_place(with_own_place(cells, x), y).transpose(y, x)
+    mean = cells["mean"]
     ax = or_new(ax)
     image = ax.imshow(mean.values, **styled(style, origin="lower", aspect="auto"))
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         ticks = range(0, mean.sizes[dim], 1 + mean.sizes[dim] // 13)
         axis.set_ticks(ticks, [literal(mean[dim][tick].item()) for tick in ticks])
         axis.set_label_text(words(dim))
-    if mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12:
+    roomy = mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12
+    for row, column in np.argwhere(cells["missing"].values > 0):
+        count = f"{cells['missing'].values[row, column]:.0f} failed" if roomy else "×"
+        ax.text(column, row, count, ha="center", va="center", size="x-small", c="firebrick")
+    if roomy:
         for row, column in np.argwhere(np.isfinite(mean.values)):
             value = mean.values[row, column]
             ink = ink_on(image, value)
             ax.text(column, row, f"{value:.3g}", ha="center", va="center", size="small", c=ink)
     add_colorbar(ax, image, words(score.name))
     return ax
+
+
+def _dimension_of(summary: xr.Dataset, x: str) -> str:
+    """Return `x`, or the dimension along which it is a coordinate."""
+    along = str(summary[x].dims[0]) if x in summary.coords and summary[x].ndim == 1 else x
+    _require_dims(summary, along)
+    return along
 
 
 def _require_dims(data: xr.Dataset | xr.DataArray, *dims: str) -> None:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import enum
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxtd.agents.precision import fitted
 from jaxtd.core import Agent, Env
-from jaxtd.core.fields import Vary
-from jaxtd.runs.recorder import Recording
-from jaxtd.runs.step import Task
+from jaxtd.core.grids import Column
+from jaxtd.runs.measures import UsersMeasure
+from jaxtd.runs.recorder import Recorder
 
 
 class Role(enum.Enum):
@@ -37,7 +37,7 @@ class Layout:
 class Split(NamedTuple):
     layout: Layout
     scalars: list[Any]
-    """Floats as float32, grids and tracers."""
+    """Floats as float32, columns and tracers."""
     arrays: list[Any]
 
 
@@ -46,20 +46,23 @@ class Blueprint:
     """All that decides a run's code, short of the shapes of its data."""
 
     layout: Layout
-    recording: Recording
+    recorder: Recorder
     time_limited: bool
-    record_steps: bool = False
 
-    def task(self, scalars: Sequence[Any], arrays: Sequence[Any], truth: Any, slots: int) -> Task:
-        recording = self.recording
-        return Task(
-            *self.layout.join(scalars, arrays),
-            time_limited=self.time_limited,
-            record=functools.partial(recording.measure, truth=truth) if recording.names else None,
-            record_steps=self.record_steps,
-            track_errors=recording.needs_errors,
-            slots=slots,
+    def has_users_code(self) -> bool:
+        """Return whether it runs any code but jaxtd's, whose globals never change."""
+        constants = [leaf[0] for leaf in self.layout.leaves if not isinstance(leaf, Role)]
+        return (
+            any(kind not in (int, bool, str) for kind in constants)
+            or any(isinstance(measure, UsersMeasure) for _, measure in self.recorder.measures)
+            or _has_foreign_node(self.layout.structure)
         )
+
+
+def _has_foreign_node(structure: Any) -> bool:
+    node = structure.node_data()
+    foreign = node is not None and node[0].__module__.partition(".")[0] not in ("jaxtd", "builtins")
+    return foreign or any(map(_has_foreign_node, structure.children()))
 
 
 def require_components(env: Any, agent: Any) -> None:
@@ -71,7 +74,12 @@ def require_components(env: Any, agent: Any) -> None:
 
 
 def split(env: Env, agent: Agent) -> Split:
-    """Take the data out of a pair. Grids, floats and arrays are data; the rest is constant."""
+    """Take the data out of a pair. Floats and arrays are data; the rest is constant."""
+    return take_apart(env, fitted(agent))
+
+
+def take_apart(env: Env, agent: Agent) -> Split:
+    """Do what `split` does to the pair just as it is."""
     leaves, structure = jax.tree.flatten_with_path((env, agent))
     roles: list[Any] = []
     scalars, arrays = [], []
@@ -81,7 +89,7 @@ def split(env: Env, agent: Agent) -> Split:
         if isinstance(leaf, np.ndarray | jax.Array) and leaf.ndim:
             roles.append(Role.ARRAY)
             arrays.append(leaf)
-        elif isinstance(leaf, Vary | np.ndarray | jax.Array):
+        elif isinstance(leaf, Column | np.ndarray | jax.Array):
             roles.append(Role.SCALAR)
             scalars.append(leaf)
         elif type(leaf).__hash__ is None or _hashed_by_identity(leaf):
@@ -95,7 +103,7 @@ def split(env: Env, agent: Agent) -> Split:
 
 
 def _hashed_by_identity(leaf: Any) -> bool:
-    """Compiled code would be reused after such an object had changed."""
+    """Such an object could change with no trace in a result's record of its fields."""
     return type(leaf).__hash__ is object.__hash__ and not callable(leaf)
 
 

@@ -1,45 +1,51 @@
 """From a blueprint to the `Program` that an engine compiles."""
 
+import collections
 import dataclasses
 import functools
-import hashlib
+import threading
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from jaxtd.engines.base import Program
+from jaxtd.core.draws import FROZEN_DRAW, refusing_draws
+from jaxtd.core.keys import as_key
+from jaxtd.core.tracing import afresh, explained, with_standard_randomness
+from jaxtd.engines.base import Program, size_in_bytes
 from jaxtd.runs.blueprint import Blueprint
-from jaxtd.runs.budget import Budget
+from jaxtd.runs.frozen import Frozen, digest
+from jaxtd.runs.measures import Scene
 from jaxtd.runs.state import Limits, Run
-from jaxtd.runs.step import Task
+from jaxtd.runs.step import Task, running
 from jaxtd.runs.streams import run_key
-from jaxtd.runs.tracing import explained
-from jaxtd.system.jax_internals import lower
+from jaxtd.runs.world import World
 
-SLOTS = (100, 1000, 8000)
-"""Lengths of a run's record buffers. Unused slots cost cache, and each refill costs Python."""
 PAGE_BYTES = 2**16
-"""The buffers are shorter if they would hold more than this."""
+"""Buffers that are emptied as they fill are made shorter if they would hold more than this."""
+MOST_KEPT = 128
 
 
 class Shared(NamedTuple):
     """The same for every run of a job."""
 
     seed: Any
+    """None if each run brings its own key."""
     limits: Limits
     arrays: tuple[Any, ...]
-    truths: Any
-    """The tables that `rms_error` compares with, stacked."""
+    known: dict[str, Any]
+    """Stacks of the tables that `knowledge` makes."""
 
 
 class Inputs(NamedTuple):
     """A run's own."""
 
     run: Any
+    """Its id, or with no seed the words of its key."""
     scalars: tuple[Any, ...]
-    truth: Any
-    """An index into `truths`."""
+    arrays: tuple[Any, ...]
+    """Those of an environment that is the run's own. They come before the shared ones."""
+    known: dict[str, Any]
+    """An index into each stack."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,81 +53,109 @@ class Traced:
     """A program, and the shapes of what one run of it holds and gives."""
 
     program: Program
+    parts: tuple[Frozen, ...]
     state: Run
     slots: int
-    entry: Any
-    table: dict[str, Any]
+    finals: dict[str, Any]
 
     @functools.cached_property
     def digest(self) -> str:
-        """A hash of the computation, which changes when the user edits their code."""
-        program = self.program
-
-        def whole(shared: Shared, inputs: Inputs, run: Run) -> Any:
-            rest = program.step(shared, inputs, run), program.finish(shared, inputs, run)
-            return program.start(shared, inputs), rest
-
-        lowered, constants = lower(jax.jit(whole).trace(program.shared, program.inputs, self.state))
-        digest = hashlib.sha256(lowered.as_text().encode())
-        for constant in constants:
-            digest.update(constant.tobytes())
-        return digest.hexdigest()
+        """A hash of the computation, which changes with any code or constant that it uses."""
+        return digest(self.parts)
 
 
-def trace(blueprint: Blueprint, shared: Shared, inputs: Inputs, budget: Budget) -> Traced:
-    """Return the program for data like this. `inputs` has a leading axis of runs."""
-    known = budget.unit == "episodes" and blueprint.recording.names
-    slots = next((n for n in SLOTS if n >= budget.amount), SLOTS[-1]) if known else SLOTS[1]
-    shared_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shared)
-    input_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
-    # These settings change what the same Python traces to.
-    settings = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-    return _trace(blueprint, shared_shapes, input_shapes, slots, settings)
+class _Order(NamedTuple):
+    """All that decides a trace, short of what users' code reads from outside."""
+
+    blueprint: Blueprint
+    structure: Any
+    shapes: tuple[Any, ...]
+    slots: int
+    paged: bool
+    x64: bool
 
 
-@functools.lru_cache(maxsize=128)
-def _trace(
-    blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int, settings: Any
-) -> Traced:
-    program = _program(blueprint, shared, inputs, slots)
-    run = _shapes(program.start, shared, inputs)
-    if size_in_bytes(run.records) > PAGE_BYTES:
-        slots = max(PAGE_BYTES * slots // size_in_bytes(run.records), 1)
-        program = _program(blueprint, shared, inputs, slots)
-        run = _shapes(program.start, shared, inputs)
-    # Every mistake in the user's code shows here, and the engines reuse these traces.
-    _shapes(program.step, shared, inputs, run)
-    entry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), run.records)
-    return Traced(program, run, slots, entry, _shapes(program.finish, shared, inputs, run))
+_by_digest: collections.OrderedDict[Any, Traced] = collections.OrderedDict()
+_lock = threading.Lock()
 
 
-def _shapes(function: Any, *args: Any) -> Any:
-    with explained("the environment or agent"):
-        results = jax.eval_shape(function, *args)
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
+class Tracer:
+    """Traces for one call. Users' code is traced anew for each, and compiled only if it differs."""
+
+    def __init__(self) -> None:
+        self._done: dict[_Order, Traced] = {}
+
+    def trace(
+        self, blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int, paged: bool = True
+    ) -> Traced:
+        """Return the program for data like this, where `inputs` are those of one run."""
+        leaves, structure = jax.tree.flatten((shared, inputs))
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        order = _Order(
+            blueprint, structure, shapes, slots, paged, jax.config.read("jax_enable_x64")
+        )
+        if order not in self._done:
+            users = blueprint.has_users_code()
+            self._done[order] = _trace_users(order) if users else _trace_ours(order)
+        return self._done[order]
 
 
-def _program(blueprint: Blueprint, shared: Shared, inputs: Inputs, slots: int) -> Program:
+@functools.lru_cache(MOST_KEPT)
+def _trace_ours(order: _Order) -> Traced:
+    with with_standard_randomness():
+        return _trace(order)
+
+
+def _trace_users(order: _Order) -> Traced:
+    with afresh(), refusing_draws():
+        traced = _trace(order)
+    if not all(part.is_self_contained() for part in traced.parts):
+        return traced
+    key = traced.digest, order.structure, order.shapes
+    with _lock:
+        if key in _by_digest and all(part.is_intact() for part in _by_digest[key].parts):
+            _by_digest.move_to_end(key)
+            return _by_digest[key]
+    # This catches a source of chance that no line names.
+    with afresh():
+        if _trace(order).digest != traced.digest:
+            raise ValueError(
+                f"your code does something else each time it is traced. Most likely it {FROZEN_DRAW}"
+            )
+    with _lock:
+        _by_digest[key] = traced
+        if len(_by_digest) > MOST_KEPT:
+            _by_digest.popitem(last=False)
+    return traced
+
+
+def _trace(order: _Order) -> Traced:
+    """Every mistake in the user's code shows here."""
+    blueprint, given = order.blueprint, jax.tree.unflatten(order.structure, order.shapes)
+
     def task(shared: Shared, inputs: Inputs) -> Task:
-        truth = None if shared.truths is None else shared.truths[inputs.truth]
-        return blueprint.task(inputs.scalars, shared.arrays, truth, slots)
+        env, agent = blueprint.layout.join(inputs.scalars, (*inputs.arrays, *shared.arrays))
+        known = {name: stack[inputs.known[name]] for name, stack in shared.known.items()}
+        scene = Scene(World(env), agent, shared.limits, blueprint.time_limited, known)
+        return Task(scene, blueprint.recorder, order.slots)
 
-    def start(shared: Shared, inputs: Inputs) -> Run:
-        return task(shared, inputs).start(run_key(shared.seed, inputs.run))
+    def begin(shared: Shared, inputs: Inputs) -> Run:
+        key = as_key(inputs.run) if shared.seed is None else run_key(shared.seed, inputs.run)
+        return task(shared, inputs).start(key)
 
-    def running(shared: Shared, inputs: Inputs, run: Run) -> Any:
-        return task(shared, inputs).running(run, shared.limits)
-
-    def step(shared: Shared, inputs: Inputs, run: Run) -> Run:
-        return task(shared, inputs).step(run, shared.limits)
-
-    def finish(shared: Shared, inputs: Inputs, run: Run) -> Any:
-        return blueprint.recording.table(task(shared, inputs).agent, run.memory)
-
-    start, step = jax.jit(start, inline=True), jax.jit(step, inline=True)
-    return Program(start, running, step, finish, shared, inputs)
-
-
-def size_in_bytes(shapes: Any) -> int:
-    """Return the size of a pytree of arrays or their shapes."""
-    return sum(x.size * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(shapes))
+    with explained():
+        start = Frozen(begin, *given)
+        run, size = start.shapes, size_in_bytes(start.shapes.records)
+        if order.paged and size > PAGE_BYTES and order.slots > 1:
+            return _trace(order._replace(slots=max(PAGE_BYTES * order.slots // size, 1)))
+        step = Frozen(lambda shared, inputs, run: task(shared, inputs).step(run), *given, run)
+        finish = Frozen(lambda shared, inputs, run: task(shared, inputs).finish(run), *given, run)
+    program = Program(
+        start.function,
+        lambda shared, inputs, run: running(run, shared.limits),
+        step.function,
+        finish.function,
+        *given,
+        milestones=lambda run: run.tally.episodes,
+    )
+    return Traced(program, (start, step, finish), run, order.slots, finish.shapes)

@@ -1,149 +1,161 @@
-"""What a run keeps: the `record=` argument of `sweep` and `train`."""
+"""The recorder: a clock, a stride, the measures to take, and whether to reduce them over runs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.core import Agent
-from jaxtd.runs.state import Episode
+from jaxtd.core.sums import Sum
+from jaxtd.runs import masks
+from jaxtd.runs.budget import Budget
+from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, rms_error
+from jaxtd.runs.state import Moment, Run
 
-TOTALS = {
-    "mean_return": "float64",
-    "steps": "int64",
-    "episodes": "int64",
-    "truncations": "int64",
-    "total_reward": "float64",
-}
-"""In every result."""
+LONG_SUM = 1024
+"""Past this many terms, a sum of TD errors carries its rounding error."""
 
-TABLES = {"q": ("state", "action"), "v": ("state",)}
-"""The final estimates, and their dimensions."""
+Notes = dict[str, Any]
+Records = dict[str, Array]
 
-RESERVED = ("agent", "run", "episode", "step", "state", "action", "finished", *TOTALS, *TABLES)
-"""Names that a result has its own use for."""
 
-_EPISODE_FIELDS = {
-    "episode_return": "total_reward",
-    "episode_length": "length",
-    "td_error": "td_error",
-    "abs_td_error": "abs_td_error",
-}
-_BUILT_IN = (*_EPISODE_FIELDS, "rms_error", *TABLES)
+class Window(NamedTuple):
+    """How many points have been recorded, and where the run stood at the latest."""
 
-Measure = Callable[[Episode], Any]
+    points: Array
+    steps: Array
+    episodes: Array
+    reward: Sum
 
 
 @dataclasses.dataclass(frozen=True)
-class Recording:
-    """A checked `record=` argument. Equal recordings share compiled code."""
+class Recorder:
+    """What a run keeps. Equal recorders share compiled code."""
 
-    per_episode: tuple[tuple[str, Measure | None], ...] = ()
-    """Names, each with the user's function unless it is built in."""
-    tables: tuple[str, ...] = ()
+    measures: tuple[tuple[str, Measure | UsersMeasure], ...] = ()
+    finals: tuple[str, ...] = ()
+    """What is taken once, at the end."""
+    clock: str = "episodes"
+    every: int | None = None
+    """The stride, which the compiled code reads from its `Limits`. None is every episode."""
+    reduce: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.per_episode)
+        return tuple(name for name, _ in self.measures)
 
-    @property
-    def needs_truth(self) -> bool:
-        return "rms_error" in self.names
+    @functools.cached_property
+    def needs(self) -> set[str]:
+        needs = {need for _, measure in self.measures for need in measure.needs}
+        needs |= {"truth"} if "final_rms_error" in self.finals else set()
+        needs |= {"window"} if self.every and self.measures else set()
+        return needs if self.clock == "steps" else needs - {"latest"}
 
-    @property
-    def needs_errors(self) -> bool:
-        return any(function or "td_error" in name for name, function in self.per_episode)
+    def compiled_part(self) -> "Recorder":
+        return dataclasses.replace(self, every=self.every and 1, reduce=False)
 
-    def measure(self, episode: Episode, truth: Array | None) -> dict[str, Array]:
-        """Return what to keep of an episode."""
-        entry = {}
-        for name, function in self.per_episode:
-            if function is not None:
-                entry[name] = _as_float(name, function(episode))
-            elif name == "rms_error":
-                entry[name] = _rms_error(episode.values, truth)
-            else:
-                entry[name] = getattr(episode, _EPISODE_FIELDS[name])
-        return entry
+    def points(self, budget: Budget) -> int | None:
+        """Return the points in a whole run, or None if only running it will tell."""
+        return -(-budget.amount // (self.every or 1)) if self.clock == budget.unit else None
 
-    def table(self, agent: Agent, memory: Any) -> dict[str, Array]:
-        """Return the agent's estimates under their name, if they are recorded."""
-        if agent.table not in self.tables:
-            return {}
-        values, dims = agent.values(memory), TABLES[agent.table]
+    def recorded(self, run: Run) -> Any:
+        """Return how many points a run, or each of a batch, has recorded."""
+        return run.notes["window"].points if "window" in self.needs else run.tally.episodes
+
+    def start(self, scene: Scene, example: Moment, slots: int) -> tuple[Notes, Records]:
+        """Return a new run's notes and empty buffers."""
+        zero, nan = jnp.int32(0), jnp.float32(jnp.nan)
+        blank = {
+            "return": Sum.zero(),
+            "latest": (nan, nan),
+            "errors": (Sum.zero(), Sum.zero()),
+            "window": Window(zero, zero, zero, Sum.zero()),
+        }
+        notes: Notes = {name: note for name, note in blank.items() if name in self.needs}
+        if self.watches_masks(scene.world.env, scene.agent):
+            notes["legal"] = masks.nothing_seen(scene.world.env)
+        shapes = jax.eval_shape(lambda: self._take(scene, example, notes))
+        return notes, jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), shapes)
+
+    def note(
+        self, scene: Scene, moment: Moment, notes: Notes, records: Records
+    ) -> tuple[Notes, Records, Any]:
+        """Return the notes and buffers after a step, and whether a return has overflowed."""
+        notes, tally, due = (
+            self._updated(moment, notes),
+            moment.tally,
+            self._due(scene, moment, notes),
+        )
+        point = notes["window"].points if "window" in notes else moment.transition.before.episode
+        slot = (point - scene.limits.first_point).astype(jnp.uint32)
+
+        def write() -> Records:
+            entry = self._take(scene, moment, notes)
+            return jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, entry)
+
+        records = jax.lax.cond(due, write, lambda: records) if records else records
+        overflow = "return" in notes and ~jnp.isfinite(notes["return"].high)
+        restarts = {
+            "return": (moment.ended, Sum.zero()),
+            "errors": (due if self.clock == "steps" else moment.ended, (Sum.zero(), Sum.zero())),
+            "window": (due, Window(point + 1, tally.steps, tally.episodes, tally.reward)),
+        }
+        for name in restarts.keys() & notes.keys():
+            now, fresh = restarts[name]
+            notes[name] = jax.tree.map(functools.partial(jnp.where, now), fresh, notes[name])
+        return notes, records, overflow
+
+    def watches_masks(self, env: Any, agent: Any) -> bool:
+        return agent.table == "q" and "q" in self.finals and masks.rows_hide_masks(env)
+
+    def finish(self, scene: Scene, run: Run) -> dict[str, Array]:
+        """Return the finals, with a mask "legal" if `q` has entries that are not."""
+        agent, env, finals = scene.agent, scene.world.env, {}
+        if "final_rms_error" in self.finals:
+            finals["final_rms_error"] = rms_error(agent.values(run.memory), scene.known["truth"])
+        if agent.table not in self.finals:
+            return finals
+        values, dims = agent.values(run.memory), TABLES[agent.table]
         if not isinstance(values, jax.Array) or values.ndim != len(dims):
             raise TypeError(
                 f"record: {type(agent).__name__}.values(memory) must return one array shaped "
                 f"({', '.join(dims)}) for {agent.table!r} to be recorded"
             )
-        return {agent.table: values.astype(jnp.float32)}
-
-
-def parse_record(record: Any, agents: Iterable[Agent]) -> Recording:
-    """Check a `record=` argument. None means returns, lengths and the final tables."""
-    learned = sorted({agent.table for agent in agents} & TABLES.keys())
-    if record is None:
-        record = ("episode_return", "episode_length", *learned)
-    wanted: dict[str, Measure | None] = {}
-    for name, function in _entries(record):
-        if name in wanted:
-            raise ValueError(f"record: {name!r} is given twice")
-        if function is None and name in TABLES and name not in learned:
-            raise ValueError(f"record: no agent here learns {name!r}; they learn {learned}")
-        wanted[name] = function
-    return Recording(
-        tuple((name, wanted[name]) for name in sorted(wanted) if name not in TABLES),
-        tuple(name for name in TABLES if name in wanted),
-    )
-
-
-def _entries(record: Any) -> Iterator[tuple[str, Measure | None]]:
-    if isinstance(record, str):
-        if record not in _BUILT_IN:
-            raise ValueError(
-                f"record: unknown name {record!r}. Choose from {', '.join(_BUILT_IN)}, "
-                "or give a function of a td.Episode"
+        finals[agent.table] = values.astype(jnp.float32)
+        if values.shape == (env.num_states, env.num_actions) and env._masks_actions():
+            finals["legal"] = (
+                masks.legal_as_seen(env, run.notes["legal"], scene.known.get("legal"))
+                if "legal" in run.notes
+                else masks.legal_by_row(scene.world, run.state.dtype)
             )
-        yield record, None
-    elif isinstance(record, Mapping):
-        yield from (_named(name, function) for name, function in record.items())
-    elif callable(record):
-        yield _named(getattr(record, "__name__", None), record)
-    elif isinstance(record, Iterable):
-        for item in record:
-            yield from _entries(item)
-    else:
-        raise TypeError(f"record must hold names and functions of a td.Episode, not {record!r}")
+        return finals
 
+    def _updated(self, moment: Moment, notes: Notes) -> Notes:
+        notes, tally = dict(notes), moment.tally
+        if "return" in notes:
+            notes["return"] = notes["return"].add(moment.transition.reward)
+        if "latest" in notes:
+            ending = notes["return"].high, tally.episode_length.astype(jnp.float32)
+            choose = functools.partial(jnp.where, moment.ended)
+            notes["latest"] = jax.tree.map(choose, ending, notes["latest"])
+        if "errors" in notes:
+            long = self.clock == "steps" or tally.episode_length > LONG_SUM
+            terms = zip(notes["errors"], (moment.td_error, abs(moment.td_error)), strict=True)
+            notes["errors"] = tuple(total.add_carrying_if(long, term) for total, term in terms)
+        if "legal" in notes:
+            notes["legal"] = masks.with_seen(notes["legal"], moment.transition.before)
+        return notes
 
-def _named(name: Any, function: Any) -> tuple[str, Measure]:
-    if not callable(function):
-        raise TypeError(f"record: {name!r} must map to a function, not {function!r}")
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise ValueError(
-            f"record: {name!r} cannot name a variable. Write record={{'my_name': function}}"
+    def _due(self, scene: Scene, moment: Moment, notes: Notes) -> Array:
+        if not (self.every and self.measures):
+            return moment.ended
+        now, then, last = (
+            getattr(counts, self.clock) for counts in (moment.tally, notes["window"], scene.limits)
         )
-    if name in RESERVED or name in _BUILT_IN:
-        raise ValueError(f"record: the name {name!r} is taken. Choose another for your function")
-    return name, function
+        return (now - then >= scene.limits.every) | (now == last)
 
-
-def _as_float(name: str, value: Any) -> Array:
-    try:
-        return jnp.asarray(value).astype(jnp.float32)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"record: {name} must return a number or one array: {error}") from None
-
-
-def _rms_error(values: Array, truth: Any) -> Array:
-    if jnp.shape(values) != truth.shape:
-        raise ValueError(
-            f"record: rms_error compares with true values of shape {truth.shape}, "
-            f"but the agent's have shape {jnp.shape(values)}"
-        )
-    counts = ~jnp.isnan(truth)
-    squares = jnp.where(counts, values - truth, 0).astype(jnp.float32) ** 2
-    return jnp.sqrt(squares.sum() / counts.sum(dtype=jnp.float32))
+    def _take(self, scene: Scene, moment: Moment, notes: Notes) -> Records:
+        point = Point(scene, moment, notes, by_step=self.clock == "steps")
+        return {name: jnp.asarray(measure.take(point)) for name, measure in self.measures}

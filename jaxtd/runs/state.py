@@ -1,45 +1,16 @@
-"""The state of one run, and what it reports."""
+"""The state of one run, and what each of its steps shows to the recorder."""
 
-import enum
 from typing import Any, NamedTuple
 
 from jax import Array
 
+from jaxtd.core import Transition
+from jaxtd.core.sums import Sum
 from jaxtd.runs.streams import Streams
-
-MAX_STEPS = 2**31 - 1
-"""The most steps that one run can take."""
-
-EPISODE_GUARD = 10**7
-"""With an episode budget and no time limit, an episode of this length is a fault."""
-
-
-class Fault(enum.IntEnum):
-    """Why a run stopped early."""
-
-    NONE = 0
-    ENDLESS_EPISODE = 1
-    ILLEGAL_ACTION = 2
-    NON_FINITE_VALUE = 3
-    NO_LEGAL_ACTION = 4
-    STATE_OUT_OF_RANGE = 5
-    NON_FINITE_REWARD = 6
-
-
-class Sum(NamedTuple):
-    """A compensated float32 sum, worth `high + low`."""
-
-    high: Array
-    low: Array
-
-    def add(self, term: Array) -> "Sum":
-        term = term + self.low
-        high = self.high + term
-        return Sum(high, term - (high - self.high))
 
 
 class Episode(NamedTuple):
-    """An episode that has just ended, as a recording function sees it."""
+    """An episode as a recording function sees it: just ended, or under way on a step clock."""
 
     values: Array
     """The agent's Q or V."""
@@ -48,38 +19,36 @@ class Episode(NamedTuple):
     number: Array
     """Counted from 0."""
     terminated: Array
-    """False if the time limit ended it."""
+    """False if the time limit ended it, or it is under way."""
     final_state: Any
     td_error: Array
-    """The mean over the episode's steps."""
+    """The mean over the episode's steps, or on a step clock over the window's."""
     abs_td_error: Array
     memory: Any
 
 
-class Moment(NamedTuple):
-    """One step of a run, as a replay lists it."""
-
-    episode: Array
-    state: Array
-    action: Array
-    reward: Array
-    next_state: Array
-    terminated: Array
-    truncated: Array
-    target: Array
-    td_error: Array
-    new_value: Array
-
-
 class Limits(NamedTuple):
-    """Where to stop. These are int32 values, so changing them compiles nothing."""
+    """Where to stop, and when to record. These are int32 values, so they compile nothing."""
 
     steps: Array
     episodes: Array
     episode_steps: Array
     """The time limit if the task has one, and the guard otherwise."""
-    first_slot: Array
-    """The number of the episode, or step, that goes first in the record buffers."""
+    every: Array
+    first_point: Array
+    """The number of the point that goes first in the record buffers."""
+
+
+class Tally(NamedTuple):
+    """What every run counts."""
+
+    steps: Array
+    episodes: Array
+    truncations: Array
+    episode_length: Array
+    reward: Sum
+    ended_reward: Sum
+    """What `reward` was when the latest episode ended."""
 
 
 class Run(NamedTuple):
@@ -89,15 +58,28 @@ class Run(NamedTuple):
     state: Any
     action: Array
     memory: Any
-    steps: Array
-    episodes: Array
-    truncations: Array
-    total_reward: Sum
-    """Over the episodes that have ended."""
-    episode_reward: Sum
-    episode_length: Array
-    episode_errors: tuple[Array, ...]
-    """Sums of the TD error and of its size, if the task tracks them."""
+    tally: Tally
     fault: Array
-    records: Any
-    """What the task records, each leaf with a leading axis of slots."""
+    notes: dict[str, Any]
+    """What the recorder keeps between points."""
+    records: dict[str, Array]
+    """The recorded points, each with a leading axis of slots."""
+
+
+class Moment(NamedTuple):
+    """A step that has just been taken and learned from."""
+
+    transition: Transition
+    outcome: Any
+    """The environment's state, before any reset."""
+    memory: Any
+    target: Array
+    td_error: Array
+    new_value: Array
+    tally: Tally
+    """This step included. `episode_length` has not gone back to 0."""
+    streams: Streams
+
+    @property
+    def ended(self) -> Array:
+        return self.transition.terminated | self.transition.truncated

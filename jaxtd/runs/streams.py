@@ -1,10 +1,12 @@
 """A run's random numbers. They depend on the run and the step, never on what was drawn before."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxtd.core.keys import as_key, key_of_random_words
 
 
 class Streams(NamedTuple):
@@ -22,11 +24,15 @@ class Streams(NamedTuple):
     def reset_key(self, episode: Array) -> Array:
         return _counter_key(self.resets, episode)
 
+    def trial_key(self, step: Array) -> Array:
+        """Return a key for looking at the agent after so many steps. The run never uses it."""
+        return jax.random.fold_in(as_key(jnp.stack([self.resets[1], self.steps[0]])), step)
+
     def agent_keys(self) -> tuple["Streams", Array, Array]:
         """Move on by a step, and return keys for `act` and `learn`, each led by a fresh word."""
         state, first = xoshiro(self.agent)
         state, second = xoshiro(state)
-        keys = _as_key(jnp.stack([first, second])), _as_key(jnp.stack([second, first]))
+        keys = key_of_random_words(first, second), key_of_random_words(second, first)
         return self._replace(agent=state), *keys
 
 
@@ -45,43 +51,14 @@ def split_streams(key: Array) -> tuple[Streams, Array]:
     """Return a run's streams, and a key for the agent's `init`."""
     # Threefry's blocks are distinct, so the generator never starts from all zeros.
     low, high, init, steps, resets = jax.random.key_data(jax.random.split(key, 5))
-    return Streams((*low, *high), steps, resets), _as_key(init)
-
-
-class KeyWords(NamedTuple):
-    """A key that an environment or agent keeps, held as plain numbers between steps."""
-
-    words: Array
-
-
-def close_keys(tree: Any) -> Any:
-    """Replace each key by its `KeyWords`, since engines and checkpoints hold only numbers."""
-
-    def close(x: Any) -> Any:
-        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-        return KeyWords(jax.random.key_data(x)) if is_key else x
-
-    return jax.tree.map(close, tree)
-
-
-def open_keys(tree: Any) -> Any:
-    """Undo `close_keys`."""
-
-    def closed(x: Any) -> bool:
-        return isinstance(x, KeyWords)
-
-    return jax.tree.map(lambda x: _as_key(x.words) if closed(x) else x, tree, is_leaf=closed)
+    return Streams((*low, *high), steps, resets), as_key(init)
 
 
 def run_key(seed: Array, run: Array) -> Array:
     """Return the key of a sweep's run: `jax.random.fold_in(jax.random.key(seed), run)`."""
-    return jax.random.fold_in(_as_key(jnp.stack([jnp.uint32(0), jnp.uint32(seed)])), run)
-
-
-def _as_key(words: Array) -> Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.fold_in(as_key(jnp.stack([jnp.uint32(0), jnp.uint32(seed)])), run)
 
 
 def _counter_key(stream: Array, count: Array) -> Array:
     """A distinct key for each count. `jax.random` hashes a key on use, so this need not."""
-    return _as_key(jnp.stack([stream[0], stream[1] + count.astype(jnp.uint32)]))
+    return as_key(jnp.stack([stream[0], stream[1] + count.astype(jnp.uint32)]))

@@ -10,12 +10,17 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Agent, Env
-from jaxtd.core.fields import is_swept
+from jaxtd.core.grids import grids_in
 from jaxtd.engines.xla.predication import call, while_loop
+from jaxtd.runs import knowledge
 from jaxtd.runs.blueprint import Blueprint, require_components, split
-from jaxtd.runs.budget import CAUSES, OUT_OF_STEPS, parse_budget
-from jaxtd.runs.recorder import parse_record
-from jaxtd.runs.state import Fault, Limits
+from jaxtd.runs.budget import parse_budget
+from jaxtd.runs.faults import Fault, cause
+from jaxtd.runs.outcome import conclude, fault_so_far
+from jaxtd.runs.programs import Inputs, Shared, Traced, Tracer
+from jaxtd.runs.record_argument import parse_record
+from jaxtd.runs.world import require_sizes
+from jaxtd.system.forks import require_xla
 
 
 @jax.tree_util.register_pytree_node_class
@@ -44,65 +49,57 @@ def train(
     steps: int | None = None,
     max_episode_steps: int | None = None,
     record: Any = None,
+    every: int | None = None,
 ) -> Outcome:
     """Run an agent once. The key and any float field may be traced by `jit` or `vmap`.
 
     With the key `jax.random.fold_in(jax.random.key(seed), r)`, this is run `r` of a sweep.
-    The other arguments are those of `sweep`. Under a budget of steps, per-episode variables
-    have `steps` entries, which are NaN after the last episode that ended.
+    The other arguments are those of `sweep`. Under a budget of steps with no `every`, per-episode
+    variables have `steps` entries, which are NaN after the last episode that ended.
     """
+    require_xla()
     require_components(env, agent)
     budget = parse_budget(episodes, steps, max_episode_steps)
-    recording = parse_record(record, [agent])
-    layout, scalars, arrays = split(env, agent)
-    if is_swept(scalars):
+    recorder = parse_record(record, [agent], budget, every)
+    if grids_in((env, agent)):
         raise TypeError("train takes one setting: use td.sweep for td.vary, or jax.vmap over train")
-    truth = None
-    if recording.needs_truth:
-        from jaxtd.exact import true_values
-
-        with jax.ensure_compile_time_eval():
-            truth = np.asarray(true_values(env, agent), np.float32)
-    time_limit = budget.time_limit(env)
-    blueprint = Blueprint(layout, recording, time_limit is not None)
-    slots = budget.amount if recording.names else 1
-    data = _threefry(key), budget.limits(time_limit), scalars, arrays, truth
-    return _train(blueprint, budget.unit, slots, data)
+    require_sizes(env)
+    with jax.ensure_compile_time_eval():
+        if knowledge.has_gaps(agent) and knowledge.is_concrete(env):
+            knowledge.require_harmless_gaps(env, agent)
+        known = {
+            name: make(env, agent)[None]
+            for name, (fields, make) in knowledge.known_tables(recorder, env, agent).items()
+            if name == "truth" or knowledge.is_concrete(fields)
+        }
+    layout, scalars, arrays = split(env, agent)
+    time_limit, points = budget.time_limit(env), recorder.points(budget)
+    shared = Shared(None, budget.limits(time_limit, recorder.every or 1), tuple(arrays), known)
+    words = jax.random.key_data(_threefry(key))
+    inputs = Inputs(words, tuple(scalars), (), dict.fromkeys(known, np.int32(0)))
+    blueprint = Blueprint(layout, recorder.compiled_part(), time_limit is not None)
+    slots = (points or budget.amount) if recorder.names else 1
+    traced = Tracer().trace(blueprint, shared, inputs, slots, paged=False)
+    messages = tuple(cause(fault, agent) for fault in Fault)
+    return _train(traced, budget.unit, points is None, messages, shared, inputs)
 
 
 @eqx.filter_jit
 def _train(
-    blueprint: Blueprint, unit: str, slots: int, data: tuple[Any, Limits, Any, Any, Any]
+    traced: Traced, unit: str, ragged: bool, messages: tuple[str, ...], *given: Any
 ) -> Outcome:
-    key, limits, scalars, arrays, truth = data
-    task = blueprint.task(scalars, arrays, truth, slots)
+    program, limits = traced.program, given[0].limits
     run = while_loop(
-        functools.partial(task.running, limits=limits),
-        functools.partial(task.step, limits=limits),
-        call(task.start, key),
+        functools.partial(program.running, *given),
+        functools.partial(program.step, *given),
+        call(program.start, *given),
     )
-    ended = run.total_reward.high.astype(float) + run.total_reward.low
-    outcome = Outcome(
-        mean_return=ended / jnp.where(run.episodes > 0, run.episodes, jnp.nan),
-        steps=run.steps,
-        episodes=run.episodes,
-        truncations=run.truncations,
-        total_reward=ended + run.episode_reward.high + run.episode_reward.low,
-    )
-    for name, kept in (run.records or {}).items():
-        filled = (jnp.arange(slots) < run.episodes).reshape(-1, *[1] * (kept.ndim - 1))
-        outcome[name] = kept if unit == "episodes" else jnp.where(filled, kept, jnp.float32(np.nan))
-
-    fault = run.fault
-    tables = call(functools.partial(blueprint.recording.table, task.agent), run.memory)
-    for name, table in tables.items():
-        outcome[name] = table
-        broken = (fault == 0) & ~jnp.isfinite(table).all()
-        fault = jnp.where(broken, int(Fault.NON_FINITE_VALUE), fault)
-    # With no fault, a run that is short of its budget has run out of steps.
-    messages = [CAUSES.get(code, OUT_OF_STEPS) for code in Fault]
-    failed = (fault != 0) | (getattr(run, unit) < getattr(limits, unit))
-    return eqx.branched_error_if(outcome, failed, fault, messages)
+    fault = fault_so_far(run, getattr(run.tally, unit) == getattr(limits, unit), jnp)
+    variables, fault = conclude(run, call(program.finish, *given, run), fault, jnp)
+    for name, kept in run.records.items():
+        filled = (jnp.arange(len(kept)) < run.tally.episodes).reshape(-1, *[1] * (kept.ndim - 1))
+        variables[name] = jnp.where(filled, kept, jnp.float32(np.nan)) if ragged else kept
+    return eqx.branched_error_if(Outcome(variables), fault != 0, fault, list(messages))
 
 
 def _threefry(key: Any) -> Array:

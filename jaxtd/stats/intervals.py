@@ -8,7 +8,10 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from jaxtd.stats.labels import listing, require_distinct_runs, spread_over, tried
+
 VALUES_AT_ONCE = 2**18
+WITHIN_A_RUN = ("episode", "step", "state", "action")
 
 
 class Summary(NamedTuple):
@@ -17,7 +20,8 @@ class Summary(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
     skewness: np.ndarray | float
-    runs: int
+    runs: Any
+    """A number, or one for each mean."""
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Summary":
@@ -59,11 +63,12 @@ def mean_interval(data: Any, confidence: float = 0.95) -> xr.Dataset:
     """Return the `mean` over runs, and the `low` and `high` ends of its confidence interval.
 
     No run is left out: where one is NaN the result is too, with a warning. One run alone
-    gives NaN for `low` and `high`.
+    gives NaN for `low` and `high`. If any run is NaN, `missing` counts them at each place.
     """
     require_level("confidence", confidence)
     data = runs_first(data)
-    return as_dataset(data, _warn_if_incomplete(data), confidence)
+    summary, missing = _summarise(data)
+    return as_dataset(data, summary, confidence).assign(missing)
 
 
 def compare(first: Any, second: Any, confidence: float = 0.95) -> xr.Dataset:
@@ -74,8 +79,11 @@ def compare(first: Any, second: Any, confidence: float = 0.95) -> xr.Dataset:
     except xr.AlignmentError as error:
         raise ValueError(f"compare: both sides need the same runs and settings. {error}") from None
     difference = runs_first(first.astype(np.float64) - second)
-    summary = _warn_if_incomplete(difference)
-    result = as_dataset(difference, summary, confidence)
+    both = tried(first) & tried(second)
+    summary, missing = _summarise(
+        difference if both.all() else difference.assign_coords(tried=both)
+    )
+    result = as_dataset(difference, summary, confidence).assign(missing)
     return result.assign(p_value=(result["mean"].dims, summary.p_value()))
 
 
@@ -90,7 +98,7 @@ def tolerance_interval(
     require_level("coverage", coverage)
     require_level("confidence", confidence)
     data = runs_first(data)
-    summary = _warn_if_incomplete(data)
+    summary, missing = _summarise(data)
     runs = summary.runs
     if assume_normal:
         variance = (runs - 1) * (1 + 1 / runs) / special.chdtri(runs - 1, confidence)
@@ -110,7 +118,7 @@ def tolerance_interval(
         ends = [rank - 1, runs - rank]
         ordered = np.partition(data.values, ends, axis=0)
         low, high = np.where(np.isnan(summary.mean), np.nan, ordered[ends])
-    result = _labelled(data, mean=summary.mean, low=low, high=high)
+    result = _labelled(data, mean=summary.mean, low=low, high=high).assign(missing)
     return result.assign_attrs(confidence=confidence, coverage=coverage, runs=runs)
 
 
@@ -118,7 +126,7 @@ def as_dataset(data: xr.DataArray, summary: Summary, confidence: float) -> xr.Da
     """Label the interval of a summary as `data` is labelled, without its runs."""
     low, high = summary.bounds(confidence)
     result = _labelled(data, mean=summary.mean, low=low, high=high)
-    return result.assign_attrs(confidence=confidence, runs=summary.runs)
+    return result.assign_attrs(confidence=confidence, runs=int(np.max(summary.runs)))
 
 
 def runs_first(data: Any) -> xr.DataArray:
@@ -133,6 +141,7 @@ def runs_first(data: Any) -> xr.DataArray:
         raise ValueError(f"data has no runs: its dimensions are {dict(data.sizes)}")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"data must hold numbers, not {data.dtype}")
+    require_distinct_runs(data)
     return data.transpose("run", ...)
 
 
@@ -148,15 +157,25 @@ def _labelled(data: xr.DataArray, **variables: np.ndarray) -> xr.Dataset:
     return xr.Dataset({name: (dims, values) for name, values in variables.items()}, coords)
 
 
-def _warn_if_incomplete(data: xr.DataArray) -> Summary:
-    summary = Summary.of(data.values)
-    if not np.isfinite(summary.mean).all():
-        lacking = ~np.isfinite(data.values).reshape(summary.runs, -1).all(-1)
-        warnings.warn(
-            f"{data.name or 'data'} is NaN or infinite in {lacking.sum():,} of {summary.runs:,} "
-            "runs. No run is left out, so there is no interval where that happens"
-            + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else ""),
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    return summary
+def places(missing: xr.DataArray) -> str:
+    """Name the settings in which any run is missing."""
+    grid = missing.any([dim for dim in WITHIN_A_RUN if dim in missing.dims])
+    return listing(grid, np.flatnonzero(grid))
+
+
+def _summarise(data: xr.DataArray) -> tuple[Summary, dict[str, Any]]:
+    """Return the summary and, with a warning if any run is not finite, the variable `missing`."""
+    summary, grid = Summary.of(data.values), data.isel(run=0, drop=True)
+    expected = spread_over(tried(data), grid)
+    if np.isfinite(summary.mean)[expected].all():
+        return summary, {}
+    missing = grid.copy(data=(~np.isfinite(data.values)).sum(0) * expected)
+    lacking = (~np.isfinite(data.values) & (missing.values > 0)).reshape(len(data), -1).any(-1)
+    warnings.warn(
+        f"{data.name or 'data'} is NaN or infinite in {lacking.sum():,} of {len(data):,} runs. "
+        f"No run is left out, so there is no interval where that happens: {places(missing)}"
+        + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else ""),
+        RuntimeWarning,
+        stacklevel=3,
+    )
+    return summary, {"missing": missing.variable}

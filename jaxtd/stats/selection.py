@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxtd.stats.intervals import Summary, require_level, runs_first
-
-MOST_LISTED = 8
+from jaxtd.stats import labels
+from jaxtd.stats.intervals import WITHIN_A_RUN, Summary, require_level, runs_first
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -16,7 +15,7 @@ class Best:
     """What `best` found. Printing it gives a short report."""
 
     setting: dict[str, Any]
-    """The setting with the best mean, ready for `.sel`."""
+    """The setting with the best mean, ready for `.sel`. It omits axes that its agent lacks."""
     observed: float
     """Its mean. Having been picked as the best, this flatters it."""
     mean: float
@@ -30,9 +29,18 @@ class Best:
     at_edge: tuple[str, ...]
     """The numeric dimensions in which the best setting is the lowest or highest tried."""
     confidence: float
+    tied: bool
+    """Whether there are several settings, and all score the same in every run."""
+    _notes: tuple[str, ...] = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
-        lines = [f"Best: {_describe(self.setting)}, with mean {self.observed:.5g}"]
+        if self.tied:
+            lines = [
+                f"Every setting ties in every run, with mean {self.observed:.5g}. None is best"
+            ]
+            return "\n".join([*lines, *self._notes])
+        name = labels.describe(self.contenders, self.setting)
+        lines = [f"Best: {name}, with mean {self.observed:.5g}"]
         if np.isnan(self.low):
             lines.append("Too few runs to judge it: an interval needs 4")
         else:
@@ -40,15 +48,7 @@ class Best:
                 f"Without selection bias: {self.mean:.5g} "
                 f"({100 * self.confidence:g}% interval {self.low:.5g} to {self.high:.5g})"
             )
-        if rivals := [s for s in _settings(self.contenders) if s != self.setting]:
-            lines.append(f"Cannot be told apart from: {_listing(rivals)}")
-        elif self.contenders.size > 1 + self.unranked.sum():
-            lines.append("Every other ranked setting is worse")
-        if self.at_edge:
-            lines.append(f"At the edge of the grid in {', '.join(self.at_edge)}")
-        if self.unranked.any():
-            lines.append(f"Not ranked (NaN or infinite runs): {_listing(_settings(self.unranked))}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._notes])
 
 
 def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
@@ -58,40 +58,59 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
     """
     require_level("confidence", confidence)
     data = runs_first(data)
-    if within_run := {"episode", "state", "action"}.intersection(data.dims):
+    if within_run := set(WITHIN_A_RUN).intersection(data.dims):
         raise ValueError(f"best needs one number per run: first reduce over {sorted(within_run)}")
     sign = 1 if maximize else -1
     scores = sign * data.values.astype(np.float64).reshape(len(data), -1)
-    ranked = np.isfinite(scores).all(0)
-    if not ranked.any():
+    grid = data.isel(run=0, drop=True)
+    originals, ran = labels.originals(grid), labels.spread_over(labels.tried(grid), grid).ravel()
+    finite = np.isfinite(scores).all(0)
+    ranked = np.flatnonzero(finite & (originals == np.arange(grid.size)))
+    if not len(ranked):
         raise ValueError(f"best: every setting has runs whose {data.name or 'value'} is not finite")
     scores = scores[:, ranked]
-    winner = scores.mean(0).argmax()
+    # Totals that are equal can differ in the rounding of their sums.
+    tied = len(ranked) > 1 and np.allclose(scores, scores[:, :1], rtol=1e-12, atol=0)
+    winner = 0 if tied else scores.mean(0).argmax()
+    contending = ranked[tied | ~_beaten(scores, winner, 1 - confidence)]
+    setting = labels.setting_at(grid, ranked[winner])
+    at_edge = () if tied else tuple(dim for dim in setting if _at_edge(data, setting, dim))
 
-    # One-sided paired tests against the winner, with Bonferroni's correction.
-    p_values = Summary.of(scores[:, [winner]] - scores).p_value() / 2
-    contenders = ranked.copy()
-    contenders[ranked] = ~(p_values < (1 - confidence) / max(ranked.sum() - 1, 1))
-
-    grid = data.isel(run=0, drop=True).reset_coords(drop=True)
+    notes, rivals = [], contending[contending != ranked[winner]]
+    if len(rivals) and not tied:
+        notes.append(f"Cannot be told apart from: {labels.listing(grid, rivals)}")
+    elif len(ranked) > 1 and not tied:
+        notes.append("Every other ranked setting is worse")
+    if at_edge:
+        notes.append(f"At the edge of the grid in {', '.join(at_edge)}")
+    if len(unranked := np.flatnonzero(ran & ~finite)):
+        notes.append(f"Not ranked (failed, NaN or infinite runs): {labels.listing(grid, unranked)}")
 
     def on_grid(mask: np.ndarray) -> xr.DataArray:
         return xr.DataArray(mask.reshape(grid.shape), grid.coords, grid.dims)
 
-    position = np.unravel_index(np.flatnonzero(ranked)[winner], grid.shape)
-    place = dict(zip(map(str, grid.dims), position, strict=True))
     mean, *ends = sign * _held_out(scores, confidence)
     return Best(
-        setting={dim: data[dim].values.tolist()[i] for dim, i in place.items()},
+        setting=setting,
         observed=float(sign * scores[:, winner].mean()),
         mean=float(mean),
         low=float(np.min(ends)),
         high=float(np.max(ends)),
-        contenders=on_grid(contenders),
-        unranked=on_grid(~ranked),
-        at_edge=tuple(dim for dim in place if _at_edge(data, place, dim)),
+        contenders=on_grid(np.isin(originals, contending)),
+        unranked=on_grid(ran & ~finite),
+        at_edge=at_edge,
         confidence=confidence,
+        tied=bool(tied),
+        _notes=tuple(notes),
     )
+
+
+def _beaten(scores: np.ndarray, winner: Any, risk: float) -> np.ndarray:
+    """Test each setting against the winner: one-sided, paired, with Bonferroni's correction."""
+    margins, level = scores[:, [winner]] - scores, risk / max(scores.shape[1] - 1, 1)
+    # One wild run can swamp the t-test, even when every run points the same way.
+    always_lost = (margins >= 0).all(0) & (0.5 ** (margins > 0).sum(0) < level)
+    return always_lost | (Summary.of(margins).p_value() / 2 < level)
 
 
 def _held_out(scores: np.ndarray, confidence: float) -> np.ndarray:
@@ -111,26 +130,11 @@ def _held_out(scores: np.ndarray, confidence: float) -> np.ndarray:
     return np.average(estimates, axis=0, weights=[len(half) for half in halves[::-1]])
 
 
-def _at_edge(data: xr.DataArray, place: dict[str, Any], dim: str) -> bool:
-    tried = data[dim].values
-    line = data.isel({other: i for other, i in place.items() if other != dim})
-    matters = (line != line.isel({dim: place[dim]})).any()
-    numeric = tried.dtype.kind in "iuf"
-    return bool(numeric and matters and tried[place[dim]] in (tried.min(), tried.max()))
-
-
-def _settings(mask: xr.DataArray) -> list[dict[str, Any]]:
-    labels = {str(dim): mask[dim].values.tolist() for dim in mask.dims}
-    return [
-        {dim: labels[dim][i] for dim, i in zip(labels, position, strict=True)}
-        for position in np.argwhere(mask.values)
-    ]
-
-
-def _describe(setting: dict[str, Any]) -> str:
-    return ", ".join(f"{dim}={value}" for dim, value in setting.items()) or "the only setting"
-
-
-def _listing(settings: list[dict[str, Any]]) -> str:
-    more = f"; and {len(settings) - MOST_LISTED} more" if len(settings) > MOST_LISTED else ""
-    return "; ".join(map(_describe, settings[:MOST_LISTED])) + more
+def _at_edge(data: xr.DataArray, setting: dict[str, Any], dim: str) -> bool:
+    if data[dim].dtype.kind not in "iuf" or labels.configurations(data, dim):
+        return False
+    line = data.sel({other: label for other, label in setting.items() if other != dim})
+    ran = labels.tried(line).broadcast_like(line[dim])
+    line = line.isel({dim: ran.any([other for other in ran.dims if other != dim]).values})
+    matters = (line != line.sel({dim: setting[dim]})).any()
+    return bool(matters and setting[dim] in (line[dim].min(), line[dim].max()))

@@ -25,3 +25,7 @@ class SweepError(_Stopped, RuntimeError):
 
 class SweepInterrupted(_Stopped, KeyboardInterrupt):
     """Ctrl-C stopped a sweep. `.results` is the dataset so far."""
+
+
+class OutdatedCheckpoint(SweepError, ValueError):
+    """This code cannot go on from a checkpoint. `.results` has the runs that it holds."""

@@ -1,7 +1,9 @@
 """Every piece of JAX in use that is not public. One that has gone is an error, never a guess."""
 
+import contextlib
 import operator
 import pkgutil
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -27,8 +29,17 @@ ir = find("jaxlib.mlir.ir")
 passmanager = find("jaxlib.mlir.passmanager")
 stablehlo = find("jaxlib.mlir.dialects.stablehlo")
 execution_stream_id = find("jaxlib.xla_client:execution_stream_id")
-config_options = find("jax._src.config")
-"""It has a context manager for each option, where `jax` has one for only some."""
+
+
+@contextlib.contextmanager
+def with_options(options: Mapping[str, Any]) -> Iterator[None]:
+    """Set, in this thread, those of the options that this JAX has."""
+    holders = find("jax._src.config:config._value_holders")
+    with contextlib.ExitStack() as stack:
+        for name in options.keys() & holders:
+            if holders[name].value != options[name]:
+                stack.enter_context(holders[name](options[name]))
+        yield
 
 
 def xla_has_started() -> bool:

@@ -13,10 +13,8 @@ from jaxtd.engines.xla import engine as xla
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
 from jaxtd.kernel.back.host import host_cpu
-from jaxtd.runs.budget import parse_budget
-from jaxtd.runs.recorder import parse_record
-from jaxtd.sweeps.plan.jobs import Request, make_jobs
-from jaxtd.sweeps.plan.settings import make_grid
+from jaxtd.sweeps.plan.jobs import make_jobs
+from jaxtd.sweeps.plan.request import parse_request
 
 RUNS = 37
 """More than the widest kernel's lanes, so that lanes are refilled and some end idle."""
@@ -32,10 +30,11 @@ def job_of(source):
     module = {"__name__": __name__}
     exec(compile(source, "generated.py", "exec"), module)
     env, agent = module["World"](scale=-1.5), module["Learner"](rate=td.vary([0.25, 2.0]))
-    record = parse_record(["episode_return", "td_error", "q"], [agent])
-    request = Request(make_grid(env, agent), parse_budget(3, None, 7), range(RUNS), 0, record)
-    (job,) = make_jobs(request)
-    return job, job.inputs(request.run_ids, 0, RUNS)
+    options = {"runs": RUNS, "max_episode_steps": 7, "record": ["episode_return", "td_error", "q"]}
+    # Each clock of the recorder has its own code.
+    options |= {"steps": 14, "every": 3} if len(source) % 3 == 0 else {"episodes": 3}
+    job, *_ = make_jobs(parse_request(env, agent, **options))
+    return job, job.inputs(np.arange(RUNS))
 
 
 def plainly(program, shared, inputs):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from host_card import HostCard, install
 from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, output_of, python, recut
-from test_agent_contract import SarsaLambda
+from users_agents import SarsaLambda
 
 import jaxtd as td
 from jaxtd.engines import approval, cuda

@@ -136,6 +136,14 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
     return [np.take_along_axis(x, order, dimension) for x in operands]
 
 
+def _ranks(x: Array) -> Array:
+    """Return integers in the total order of floats, where -0 is below 0 and NaN is outermost."""
+    if x.dtype.kind != "f":
+        return x
+    bits = x.view(f"i{x.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
 def _plainly(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands, **_: function(*operands)
 
@@ -171,6 +179,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "integer_pow": lambda x, y: x * x if y == 2 else NotImplemented,
     "iota": lambda shape, dimension, **_: np.indices(shape)[dimension],
     "iota_2x32_shape": lambda shape: [np.zeros(shape), np.arange(np.prod(shape)).reshape(shape)],
+    "le_to": lambda a, b: _ranks(a) <= _ranks(b),
+    "lt_to": lambda a, b: _ranks(a) < _ranks(b),
     "reduce_and": functools.partial(_reduce, np.bitwise_and),
     "reduce_or": functools.partial(_reduce, np.bitwise_or),
     "rem": _remainder,

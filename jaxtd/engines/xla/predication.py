@@ -114,15 +114,18 @@ def _apply(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
 
 def calls_host(function: Callable[..., Any], *arguments: Any) -> bool:
     """Return whether a function prints or calls back, which masking cannot take back."""
-    return any(map(_calls_host, jax.make_jaxpr(function)(*arguments).jaxpr.eqns))
+    return any_calls_host(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+def any_calls_host(jaxpr: Any) -> bool:
+    return any(map(_calls_host, jaxpr.eqns))
 
 
 def _calls_host(equation: Any) -> bool:
     """A print or an error check must keep the branch that guards it."""
     if equation.effects or "callback" in equation.primitive.name:
         return True
-    inner = core.jaxprs_in_params(equation.params)
-    return any(_calls_host(each) for jaxpr in inner for each in jaxpr.eqns)
+    return any(map(any_calls_host, core.jaxprs_in_params(equation.params)))
 
 
 def _plain(equation: Any, operands: list[Any], active: Array) -> list[_Result]:

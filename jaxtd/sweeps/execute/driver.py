@@ -6,20 +6,20 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from jaxtd.engines.base import Engine
 from jaxtd.sweeps.errors import SweepError, SweepInterrupted
-from jaxtd.sweeps.execute.blocks import Block, count_blocks, cut_blocks, run_block
 from jaxtd.sweeps.execute.checkpoint import Checkpoint
 from jaxtd.sweeps.execute.hosts import Hosts
+from jaxtd.sweeps.execute.plan import Plan
 from jaxtd.sweeps.execute.progress import Progress
+from jaxtd.sweeps.execute.resuming import take_up
 from jaxtd.sweeps.execute.workers import Workers
-from jaxtd.sweeps.plan.jobs import Job
-from jaxtd.sweeps.plan.provenance import attributes, differences, fingerprint
-from jaxtd.sweeps.results.assembly import Results, Schema
+from jaxtd.sweeps.plan.provenance import differences
+from jaxtd.sweeps.results.assembly import Results
 from jaxtd.sweeps.results.pieces import Kind, Piece, failure
+from jaxtd.sweeps.results.schema import Block, Schema
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,15 +33,8 @@ Sink = Callable[[list[Piece]], None]
 class Driver:
     """Runs one sweep. With several hosts, each has its own, and they keep in step."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        jobs: Sequence[Job],
-        engines: Sequence[Engine],
-        path: str | os.PathLike[str] | None,
-    ) -> None:
-        self.schema, self.request, self.path = schema, schema.request, path
-        self.jobs, self.engines = jobs, engines
+    def __init__(self, plan: Plan, schema: Schema, path: str | os.PathLike[str] | None) -> None:
+        self.plan, self.schema, self.path = plan, schema, path
         self.hosts = Hosts()
         self.checkpoint: Checkpoint | None = None
         self.saved: dict[int, Piece] = {}
@@ -50,10 +43,8 @@ class Driver:
         self.error: Exception | None = None
 
     def run(self, progress: bool | None) -> "xr.Dataset":
-        attrs = attributes(self.request, self.engines)
         with contextlib.ExitStack() as stack:
-            blocks = cut_blocks(self.request, self.jobs, self.engines, self._agree(stack))
-            results = Results(self.schema, blocks)
+            results = Results(self.schema, self._agree(stack))
             if self.path is not None:
                 self._restore(results)
             shown = sys.stderr.isatty() if progress is None else progress
@@ -64,31 +55,30 @@ class Driver:
             except ConnectionError as error:
                 self.reason, self.error = failure(str(error)), error
         if self.reason is None:
-            return results.dataset(attrs, partial=False)
-        so_far = functools.partial(results.dataset, attrs, partial=True)
+            return results.dataset(partial=False)
+        so_far = functools.partial(results.dataset, partial=True)
         if self.reason.kind == Kind.INTERRUPT:
             raise SweepInterrupted("the finished runs are in this exception's .results", so_far)
         raise SweepError(str(self.reason.arrays["message"]), so_far) from self.error
 
     def _agree(self, stack: contextlib.ExitStack) -> list[int]:
         """Return the number of blocks in each job, as the checkpoint or the first host has it."""
-        pairs = zip(self.jobs, self.engines, strict=True)
-        partition = [count_blocks(self.request, *pair, self.hosts.count) for pair in pairs]
+        partition = self.plan.partition(self.hosts.count)
         if self.path is None and self.hosts.count == 1:
             return partition
-        ours = fingerprint(self.request, self.jobs, self.engines)
-        call = ours | {"checkpoint": str(self.path is None)}
+        marks = str(self.plan.request.marks_failures)
+        call = self.plan.fingerprint | {"checkpoint": str(self.path is None), "on_failure": marks}
         for note in self.hosts.exchange([Piece(Kind.NOTE, {"call": json.dumps(call)})])[0]:
-            if changed := differences(call, json.loads(str(note.arrays["call"]))):
+            if changed := ", ".join(differences(call, json.loads(str(note.arrays["call"])))):
                 raise ValueError(
                     f"every process must make the same call; they differ in: {changed}"
                 )
 
         def first_hosts_partition() -> Iterator[Piece]:
+            counts = partition
             if self.path is not None:
-                self.checkpoint = Checkpoint(self.path, ours, partition)
-                stack.callback(self.checkpoint.close)
-            counts = self.checkpoint.partition if self.checkpoint else partition
+                self.checkpoint = stack.enter_context(contextlib.closing(Checkpoint(self.path)))
+                counts = take_up(self.checkpoint, self.plan, self.schema, partition)
             yield Piece(Kind.NOTE, {"partition": counts})
 
         (note,) = self._broadcast(first_hosts_partition())
@@ -99,6 +89,8 @@ class Driver:
             if piece.kind == Kind.STATE:
                 self.saved[piece.block] = piece
             results.add([piece])
+        if results.faults.any() and not self.schema.marks_failures:
+            raise ValueError(f'checkpoint: {self.path} holds failed runs. Give on_failure="mark"')
 
     def _broadcast(self, source: Iterator[Piece]) -> Iterator[Piece]:
         """Yield on every host what `source` yields on the first. If it raises, all raise."""
@@ -118,7 +110,10 @@ class Driver:
 
     def _work(self, results: Results, bar: Progress) -> None:
         left = [block for block in results.blocks if block.number not in results.ended]
-        with Workers(left[self.hosts.index :: self.hosts.count], self._run_block) as workers:
+        threads = max(engine.workers for engine in self.plan.engines)
+        with Workers(
+            left[self.hosts.index :: self.hosts.count], self._run_block, threads
+        ) as workers:
             more = bool(left)
             mishaps: list[Piece] = []
             sinks: list[Sink] = (
@@ -148,7 +143,7 @@ class Driver:
 
     def _run_block(self, block: Block, stop: threading.Event) -> Iterator[Piece]:
         saved = self.saved.pop(block.number, None)
-        return run_block(self.request, block, saved, stop, snapshots=self.path is not None)
+        return self.plan.begin(block, saved).pieces(stop, snapshots=self.path is not None)
 
 
 def _take(source: Iterator[Piece], size: int) -> list[Piece]:

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from jaxtd.sweeps.execute.blocks import Block
 from jaxtd.sweeps.results.pieces import Kind, Piece, failure
+from jaxtd.sweeps.results.schema import Block
 
 POLL_SECONDS = 0.05
 
@@ -21,13 +21,12 @@ class Workers:
         self,
         blocks: Iterable[Block],
         run_block: Callable[[Block, threading.Event], Iterator[Piece]],
+        threads: int,
     ) -> None:
         self.stop = threading.Event()
         self.error: Exception | None = None
         self._blocks, self._run_block = collections.deque(blocks), run_block
-        self._wanted = min(
-            max((b.engine.workers for b in self._blocks), default=0), len(self._blocks)
-        )
+        self._wanted = min(threads, len(self._blocks))
         self._active = 0
         # Bounded, so that a slow disk holds the workers back before memory fills.
         self._pieces: queue.Queue[Piece | None] = queue.Queue(2 * self._wanted + 2)

@@ -1,162 +1,148 @@
-"""A grid as jobs: sets of settings that one program can run together."""
+"""Settings as jobs: sets of them that one program can run together."""
 
+import collections
 import dataclasses
-import functools
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtd.core import Agent, Env
-from jaxtd.core.fields import Vary
-from jaxtd.runs.blueprint import Blueprint, split
-from jaxtd.runs.budget import Budget
-from jaxtd.runs.programs import Inputs, Shared, Traced, trace
-from jaxtd.runs.recorder import Recording
-from jaxtd.sweeps.plan.settings import Grid, axes_in, fix
+from jaxtd.agents.precision import takes_small_steps
+from jaxtd.core.grids import Column
+from jaxtd.engines.base import size_in_bytes
+from jaxtd.engines.choose import Work
+from jaxtd.runs import knowledge
+from jaxtd.runs.blueprint import Blueprint, Role, split
+from jaxtd.runs.programs import Inputs, Shared, Traced, Tracer
+from jaxtd.runs.world import require_sizes
+from jaxtd.sweeps.plan.request import Request
+from jaxtd.sweeps.plan.settings import Rows
+from jaxtd.sweeps.results.schema import Footprint
+from jaxtd.system.memory import require_memory
 
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The checked arguments of a sweep."""
-
-    grid: Grid
-    budget: Budget
-    runs: range | np.ndarray
-    seed: int
-    recording: Recording
-    reduce: bool = False
-    record_steps: bool = False
-
-    @functools.cached_property
-    def run_ids(self) -> np.ndarray:
-        runs = self.runs
-        if isinstance(runs, range):
-            return np.arange(runs.start, runs.stop, runs.step)
-        return runs.astype(np.int64)
+SLOTS = (100, 1000, 8000)
+"""Lengths of a run's record buffers. Unused slots cost cache, and each refill costs Python."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """Every run of some settings of one agent. Runs are numbered run × settings + setting."""
+    """Some runs of some settings of one agent, numbered as its `footprint` says."""
 
-    label: str
+    rows: Rows
+    footprint: Footprint
+    blueprint: Blueprint
     traced: Traced
     shared: Shared
     columns: Inputs
-    """The inputs of each setting."""
-    cells: np.ndarray
-    """(setting, copy): where results go. An agent that lacks an axis fills all of it."""
+    """`run` has an entry for each run. `scalars` and `known` are shaped (environment, setting),
+    and `arrays` (environment, ...). There is one environment, or one for each run."""
     table_shape: tuple[int, int]
 
-    def locate(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the positions along `run`, and the settings, of a stretch of runs."""
-        return np.divmod(np.arange(start, stop), len(self.cells))
+    def inputs(self, numbers: np.ndarray) -> Inputs:
+        """Return the inputs of the runs with these numbers."""
+        runs, settings = np.divmod(numbers, self.rows.count)
+        envs, columns = runs if self.rows.per_run else 0, self.columns
+        scalars, known = jax.tree.map(lambda x: x[envs, settings], (columns.scalars, columns.known))
+        return Inputs(columns.run[runs], scalars, tuple(x[envs] for x in columns.arrays), known)
 
-    def inputs(self, run_ids: np.ndarray, start: int, stop: int) -> Inputs:
-        positions, settings = self.locate(start, stop)
-        inputs = jax.tree.map(lambda column: column[settings], self.columns)
-        return inputs._replace(run=run_ids[positions].astype(np.int32))
+    def work(self) -> Work:
+        return Work(self.footprint.size, self.shared, self.inputs)
+
+    @property
+    def run_bytes(self) -> int:
+        return size_in_bytes((self.traced.program.inputs, self.traced.state))
+
+
+class _Part(NamedTuple):
+    """Settings that share their code and arrays, in one environment."""
+
+    rows: Rows
+    blueprint: Blueprint
+    time_limit: int | None
+    sizes: tuple[int, int]
+    scalars: list[np.ndarray]
+    arrays: list[np.ndarray]
+    known: dict[str, tuple[list[np.ndarray], np.ndarray]]
 
 
 def make_jobs(request: Request) -> list[Job]:
     """Trace every program of a sweep, which raises for any mistake in the user's code."""
-    return [job for label in request.grid.agents for job in _jobs_of(request, label)]
-
-
-def _jobs_of(request: Request, label: str) -> list[Job]:
-    grid = request.grid
-    own = axes_in((grid.env, grid.agents[label]))
-    everywhere = np.arange(grid.size).reshape(grid.shape)[list(grid.agents).index(label)]
-    lacking = [i for i, name in enumerate(grid.axes) if name not in own]
-    cells = np.moveaxis(everywhere, lacking, range(-len(lacking), 0))
-    cells = cells.reshape(np.prod([len(vary.values) for vary in own.values()], dtype=int), -1)
-
-    def jobs(constant: Collection[str]) -> Iterator[Job]:
-        for group in _groups(_combinations(grid, cells, constant)):
-            limits = _time_limits(request, cells[group])
-            for same in _groups(limits):
-                yield _job(request, label, cells[group[same]], constant, limits[same[0]] or None)
-
-    whole = [name for name, vary in own.items() if not vary.real]
-    constant = set(whole)
-    for name in whole:
-        try:
-            next(jobs(constant - {name}))
-        except Exception:  # It sets a shape or meets an `if`. Any other error comes again below.
+    tracer, everywhere, jobs = Tracer(), np.arange(len(request.runs)), []
+    for rows in request.settings.tables:
+        if rows.per_run is None:
+            jobs += [_job(request, tracer, [part], everywhere) for part in _parts(request, rows)]
             continue
-        constant.remove(name)
-    return list(jobs(constant))
+        alike = collections.defaultdict(list)
+        for position, run in enumerate(request.run_ids.tolist()):
+            for part in _parts(request, rows.for_run(run)):
+                shapes = tuple((x.shape, x.dtype) for x in part.arrays)
+                cells = request.settings.cells(part.rows).tobytes()
+                alike[part.blueprint, part.time_limit, shapes, cells].append((position, part))
+                if not position:
+                    own = size_in_bytes(part.arrays) * len(everywhere)
+                    require_memory(2 * own, "Take the runs in parts", "an environment for each run")
+        for positions, parts in (zip(*each, strict=True) for each in alike.values()):
+            jobs.append(_job(request, tracer, list(parts), np.array(positions)))
+    return jobs
 
 
-def _job(
-    request: Request, label: str, cells: np.ndarray, constant: Collection[str], time_limit: Any
-) -> Job:
-    grid = request.grid
-    pair = grid.env, grid.agents[label]
-    first = grid.setting(cells[0, 0])
-    layout, scalars, arrays = split(*fix(pair, {name: first[name] for name in constant}))
-    positions = _positions(grid, cells)
-
-    def column(scalar: Any) -> np.ndarray:
-        if not isinstance(scalar, Vary):
-            return np.broadcast_to(scalar, len(cells))
-        whole = np.bool_ if isinstance(scalar.values[0], bool) else np.int32
-        return np.array(scalar.values, np.float32 if scalar.real else whole)[positions[scalar.name]]
-
-    truths, truth = _truths(grid, pair, cells) if request.recording.needs_truth else (None, None)
-    seed = np.asarray(request.seed, np.uint32)
-    shared = Shared(seed, request.budget.limits(time_limit), tuple(arrays), truths)
-    columns = Inputs(np.zeros(len(cells), np.int32), tuple(map(column, scalars)), truth)
-    blueprint = Blueprint(layout, request.recording, time_limit is not None, request.record_steps)
-    traced = trace(blueprint, shared, columns, request.budget)
-    env = fix(grid.env, first)
-    return Job(label, traced, shared, columns, cells, (env.num_states, env.num_actions))
+def _parts(request: Request, table: Rows) -> Iterator[_Part]:
+    for alike in table.split(*table.constants()):
+        sizes, small = require_sizes(alike.setting(0)[0]), takes_small_steps(alike.columns()[1])
+        if knowledge.has_gaps(alike.agent):
+            alike.for_each(alike.env, knowledge.require_harmless_gaps)
+        # A varied field may set the time limit.
+        limits, which = alike.for_each(
+            alike.env, lambda env, _: request.budget.time_limit(env) or 0
+        )
+        for rows in alike.split(np.array(limits)[which], small):
+            limit = request.budget.time_limit(rows.setting(0)[0])
+            layout, scalars, arrays = split(*rows.columns())
+            blueprint = Blueprint(layout, request.recorder.compiled_part(), limit is not None)
+            wanted = knowledge.known_tables(request.recorder, rows.env, rows.agent)
+            known = {name: rows.for_each(*how) for name, how in wanted.items()}
+            values = (x.values if isinstance(x, Column) else x for x in scalars)
+            columns = [np.broadcast_to(np.float32(x), rows.count) for x in values]
+            yield _Part(rows, blueprint, limit, sizes, columns, arrays, known)
 
 
-def _time_limits(request: Request, cells: np.ndarray) -> np.ndarray:
-    """Return each setting's time limit, or 0, since a varied field may set it."""
-    grid, budget = request.grid, request.budget
-    limits, which = _for_each(grid, cells, grid.env, lambda x: budget.time_limit(fix(grid.env, x)))
-    return np.array([limit or 0 for limit in limits])[which]
+def _job(request: Request, tracer: Tracer, parts: list[_Part], positions: np.ndarray) -> Job:
+    """Join the parts of the runs at `positions`. There is one, unless each run has its own."""
+    first, recorder = parts[0], request.recorder
+    own = _arrays_of_env(first) if first.rows.per_run else 0
+    stacks, indices = {}, {}
+    for name in first.known:
+        stacks[name], indices[name] = _stacked([part.known[name] for part in parts])
+    limits = request.budget.limits(first.time_limit, recorder.every or 1)
+    shared = Shared(np.asarray(request.seed, np.uint32), limits, tuple(first.arrays[own:]), stacks)
+    columns = Inputs(
+        request.run_ids[positions].astype(np.int32),
+        tuple(map(np.stack, zip(*(part.scalars for part in parts), strict=True))),
+        tuple(map(np.stack, zip(*(part.arrays[:own] for part in parts), strict=True))),
+        indices,
+    )
+    scalars, known = jax.tree.map(lambda x: x[0, 0], (columns.scalars, indices))
+    example = Inputs(columns.run[0], scalars, tuple(first.arrays[:own]), known)
+    points = recorder.points(request.budget) if recorder.names else None
+    slots = next((n for n in SLOTS if n >= points), SLOTS[-1]) if points else SLOTS[1]
+    traced = tracer.trace(first.blueprint, shared, example, slots)
+    footprint = Footprint(request.settings.cells(first.rows), positions, traced.slots)
+    return Job(first.rows, footprint, first.blueprint, traced, shared, columns, first.sizes)
 
 
-def _truths(grid: Grid, pair: tuple[Env, Agent], cells: np.ndarray) -> tuple[Any, Any]:
-    from jaxtd.exact import true_values
+def _arrays_of_env(part: _Part) -> int:
+    layout = part.blueprint.layout
+    return layout.leaves[: layout.structure.children()[0].num_leaves].count(Role.ARRAY)
 
-    env, agent = pair
-    fields = {field.name: getattr(agent, field.name) for field in dataclasses.fields(agent)}
-    # How an agent learns changes no true value, and how it behaves does not change q*.
-    unrelated = ["alpha", "initial_value", *(["epsilon", "policy"] if agent.table == "q" else [])]
-    relevant = env, [value for name, value in fields.items() if name not in unrelated]
-    tables, which = _for_each(grid, cells, relevant, lambda x: true_values(*fix(pair, x)))
+
+def _stacked(found: list[tuple[list[Any], np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Return tables as one stack, and each (environment, setting)'s place in it."""
+    tables: list[Any] = []
+    places = []
+    for own, which in found:
+        places.append(which + len(tables))
+        tables += own
     # Padding to a power of two lets grids of other lengths use the same program.
     tables += tables[:1] * (2 ** (len(tables) - 1).bit_length() - len(tables))
-    return np.array(tables, np.float32), which.astype(np.int32)
-
-
-def _for_each(
-    grid: Grid, cells: np.ndarray, tree: Any, compute: Callable[[dict[str, Any]], Any]
-) -> tuple[list[Any], np.ndarray]:
-    """Compute once per combination of the axes in `tree`, and say which result a setting has."""
-    codes = _combinations(grid, cells, axes_in(tree))
-    _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
-    return [compute(grid.setting(cell)) for cell in cells[firsts, 0]], which
-
-
-def _positions(grid: Grid, cells: np.ndarray) -> dict[Any, np.ndarray]:
-    return dict(zip(grid.axes, np.unravel_index(cells[:, 0], grid.shape)[1:], strict=True))
-
-
-def _combinations(grid: Grid, cells: np.ndarray, names: Collection[str]) -> np.ndarray:
-    """Number the settings so that those which agree on the axes in `names` are equal."""
-    codes = np.zeros(len(cells), int)
-    for name, position in _positions(grid, cells).items():
-        if name in names:
-            codes = codes * len(grid.axes[name]) + position
-    return codes
-
-
-def _groups(codes: np.ndarray) -> list[np.ndarray]:
-    return [np.flatnonzero(codes == code) for code in np.unique(codes)]
+    return np.array(tables), np.array(places, np.int32)

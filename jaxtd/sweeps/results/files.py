@@ -1,11 +1,12 @@
 """Datasets in NetCDF files."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from jaxtd.system.memory import require_memory
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 FORMAT_ATTRIBUTE = "jaxtd_format"
+SEAL = b"jaxtd sha256"
+"""After the end of the HDF5 file, where its readers do not look, come its hash and then this."""
+SEAL_BYTES = 32 + len(SEAL)
 
 
 def save(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
@@ -29,19 +33,25 @@ def save(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
         if values.ndim and values.size and values.dtype.kind in "biuf"
     }
     require_memory(dataset.nbytes, "Saving makes a copy: save it in parts, with .sel(...)")
-    with replacing(path) as draft:
-        # The file is built in memory, since HDF5 crashes the process when a write fails.
-        draft.write_bytes(stamped.to_netcdf(engine="h5netcdf", encoding=checksums))
+    # The file is built in memory, since HDF5 crashes the process when a write fails.
+    data = stamped.to_netcdf(engine="h5netcdf", encoding=checksums)
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(data)
+        file.write(hashlib.sha256(data).digest() + SEAL)
 
 
-def load(path: str | os.PathLike[str]) -> "xr.Dataset":
-    """Read a file that `save` wrote into memory."""
+def read(path: str | os.PathLike[str]) -> "xr.Dataset":
+    """Read a file that `save` wrote."""
     import xarray as xr
 
     with open(path, "rb") as file:
         try:
+            sealed = _check_seal(file)
+            if not sealed:
+                _check_chunks(file)
+            file.seek(0)
             dataset = xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
+        except Exception as error:  # Damage shows in the readers as every kind of error.
             raise ValueError(f"{path} is damaged, or is not a NetCDF file: {error}") from error
     version = dataset.attrs.pop(FORMAT_ATTRIBUTE, None)
     if version is None:
@@ -49,7 +59,39 @@ def load(path: str | os.PathLike[str]) -> "xr.Dataset":
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this jaxtd reads format {FORMAT}")
     dataset.attrs = {name: _plain(value) for name, value in dataset.attrs.items()}
-    return dataset
+    if sealed:
+        return dataset
+    from jaxtd.sweeps.results.completion import completed
+
+    return completed(dataset)
+
+
+def _check_seal(file: BinaryIO) -> bool:
+    """Return whether the file has a seal, and raise if it is broken. Release 0.1.0 wrote none."""
+    superblock, size = file.read(48), file.seek(0, os.SEEK_END)
+    # HDF5's superblock gives the length of its own part, at a place that its version decides.
+    place = 40 if superblock[8:9] == b"\0" else 28
+    file.seek(max(size - SEAL_BYTES, 0))
+    tail = file.read()
+    if not tail.endswith(SEAL) and int.from_bytes(superblock[place : place + 8], "little") == size:
+        return False
+    digest = hashlib.sha256()
+    for start in range(file.seek(0), size - SEAL_BYTES, 2**24):
+        digest.update(file.read(min(2**24, size - SEAL_BYTES - start)))
+    if tail != digest.digest() + SEAL:
+        raise ValueError("its checksum is wrong")
+    return True
+
+
+def _check_chunks(file: BinaryIO) -> None:
+    """A chunk that HDF5's index has lost reads as zeros, and one it has unmarked goes unchecked."""
+    import h5py
+
+    with h5py.File(file) as contents:
+        for array in contents.values():
+            for chunk in array.iter_chunks() if getattr(array, "fletcher32", False) else ():
+                if array.id.read_direct_chunk(tuple(part.start for part in chunk))[0]:
+                    raise ValueError(f"a part of {array.name} has no checksum")
 
 
 def _plain(value: object) -> object:

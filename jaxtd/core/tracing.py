@@ -1,9 +1,8 @@
-"""Explanations for the mistakes that show when a user's code is traced."""
+"""Tracing users' code: as it is now, under fixed settings, and with its mistakes explained."""
 
 import contextlib
+import itertools
 import os
-import pickle
-import random
 import traceback
 from collections.abc import Iterator
 
@@ -11,16 +10,42 @@ import equinox as eqx
 import jax
 import numpy as np
 
-FROZEN_DRAW = (
-    "draws from `random` or `np.random`, which happens only once, while compiling. "
-    "Use jax.random with the key"
-)
+from jaxtd.system.jax_internals import with_options
+
+RANDOM_OPTIONS = {
+    "jax_debug_key_reuse": False,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_enable_custom_prng": False,
+    "jax_high_dynamic_range_gumbel": False,
+    "jax_legacy_random_uniform": True,
+    "jax_random_normal_mode": "low",
+    "jax_random_seed_offset": 0,
+    "jax_threefry_partitionable": True,
+}
+"""JAX's defaults, which a seed's results rest on."""
+
+_occasion, _occasions = jax.make_user_context(), itertools.count()
+
+
+def with_standard_randomness() -> contextlib.AbstractContextManager[None]:
+    """Trace inside this, and the process's settings for `jax.random` have no effect."""
+    return with_options(RANDOM_OPTIONS)
 
 
 @contextlib.contextmanager
-def explained(subject: str) -> Iterator[None]:
+def afresh() -> Iterator[None]:
+    """Trace inside this, and no earlier trace is reused.
+
+    JAX keeps the trace of each function that `jit`, `cond` or a loop is given, with whatever
+    its globals held at the time.
+    """
+    with _occasion(next(_occasions)), with_standard_randomness():
+        yield
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
     """Trace inside this to get errors that say how to mend the code."""
-    generators = _generators()
     try:
         yield
     except jax.errors.TracerArrayConversionError as error:
@@ -32,12 +57,6 @@ def explained(subject: str) -> Iterator[None]:
             "fields are traced. Use jnp.where or jax.lax.cond for `if`, & | ~ for and/or/not, "
             "jnp.minimum for min, jax.lax.while_loop for a loop, and jnp.array([...])[i] for a list"
         ) from error
-    if generators != _generators():
-        raise ValueError(f"{subject} {FROZEN_DRAW}")
-
-
-def _generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _culprit(error: Exception) -> str:

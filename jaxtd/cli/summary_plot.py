@@ -1,0 +1,63 @@
+"""The picture that `jaxtd sweep` writes."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import jaxtd as td
+
+MOST_LINES = 12
+
+
+def summary_plot(
+    score: xr.DataArray, best: dict[str, Any], title: str, ds: xr.Dataset | None, curve: str
+) -> Figure:
+    """Draw the score against the varied fields and, if `ds` is given, learning curves."""
+    varied = [str(dim) for dim in score.dims if dim not in ("agent", "run")]
+    varied = [dim for dim in varied if score.sizes[dim] > 1]
+    agents = score.agent.values.tolist()
+    lines = score.size // score.sizes["run"]
+    maps = agents if len(varied) > 1 else []
+    panels = (len(maps) or int(bool(varied) or ds is None)) + (ds is not None)
+    figure = Figure(figsize=(8, 0.5 + 4 * panels), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    axes = figure.subplots(panels, squeeze=False)[:, 0]
+
+    if maps:
+        rest = {dim: best[dim] for dim in varied[2:]}
+        means = score.sel(rest).mean("run", skipna=False)
+        scale: dict[str, Any] = {"vmin": float(means.min()), "vmax": float(means.max())}
+        for ax, name in zip(axes, maps, strict=False):
+            td.plot.heat_map(score.sel(rest).sel(agent=name), *varied[:2], ax=ax, **scale)
+            ax.set_title(", ".join([name, *(f"{dim} = {value:g}" for dim, value in rest.items())]))
+    elif varied:
+        td.plot.sensitivity(score, varied[0], ax=axes[0])
+    elif ds is None:
+        summary = td.stats.mean_interval(score).stack(setting=[...])
+        reach = summary["mean"] - summary.low, summary.high - summary["mean"]
+        axes[0].errorbar(agents, summary["mean"], reach, fmt="o", capsize=4)
+        for place in np.flatnonzero(summary["mean"].isnull()):
+            foot = axes[0].get_xaxis_transform()
+            axes[0].text(place, 0.03, "some runs failed", ha="center", transform=foot)
+        axes[0].set(xlim=(-0.5, len(agents) - 0.5), ylabel=str(score.name).replace("_", " "))
+    if ds is not None:
+        if lines > MOST_LINES:
+            chosen = {dim: best[dim] for dim in varied}
+            ds = ds.sel(chosen)
+            axes[-1].set_title(", ".join(f"{dim} = {value:g}" for dim, value in chosen.items()))
+        td.plot.learning_curves(ds, curve, ax=axes[-1])
+        _zoom_past_the_start(axes[-1])
+    return figure
+
+
+def _zoom_past_the_start(ax: Axes) -> None:
+    """The first episodes can be so bad that, if they set the scale, all the rest looks flat."""
+    curves = np.array([line.get_ydata() for line in ax.lines])
+    later = curves[:, curves.shape[1] // 20 :]
+    later = later[np.isfinite(later)]
+    if later.size and (span := np.ptp(later)) > 0:
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, later.min() - span), min(top, later.max() + span))

@@ -1,0 +1,62 @@
+"""Why a run stops before its time, and how to say so."""
+
+import enum
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtd.runs.budget import EPISODE_GUARD, MAX_STEPS
+from jaxtd.schedules import may_leave_range
+
+
+class Fault(enum.IntEnum):
+    """The numbers are part of the checkpoint format."""
+
+    NONE = 0
+    ENDLESS_EPISODE = 1
+    ILLEGAL_ACTION = 2
+    NON_FINITE_VALUE = 3
+    NO_LEGAL_ACTION = 4
+    STATE_OUT_OF_RANGE = 5
+    NON_FINITE_REWARD = 6
+    REWARD_OVERFLOW = 7
+    OUT_OF_STEPS = 8
+
+    @property
+    def label(self) -> str:
+        """The cause as a result's `failure` gives it."""
+        return self.name.lower().replace("non_", "non-").replace("_", " ") if self else ""
+
+
+_CAUSES = {
+    Fault.NONE: "",
+    Fault.ENDLESS_EPISODE: (
+        f"an episode reached {EPISODE_GUARD:,} steps without ending. "
+        "Set max_episode_steps, or give a budget of steps"
+    ),
+    Fault.ILLEGAL_ACTION: "the agent chose an action that is illegal or out of range",
+    Fault.NON_FINITE_VALUE: "a value in the agent's table is not finite",
+    Fault.NO_LEGAL_ACTION: "a state that is not terminal has no legal action",
+    Fault.STATE_OUT_OF_RANGE: "a state's index is out of range: it must be below num_states",
+    Fault.NON_FINITE_REWARD: "the environment gave a reward that is not finite",
+    Fault.REWARD_OVERFLOW: "a sum of rewards overflowed float32. Scale the rewards down",
+    Fault.OUT_OF_STEPS: (
+        f"the run reached {MAX_STEPS:,} steps, the most one can take, with episodes to go"
+    ),
+}
+
+
+def cause(fault: int, agent: Any) -> str:
+    """Return what went wrong, in words."""
+    if fault in (Fault.ILLEGAL_ACTION, Fault.NON_FINITE_VALUE) and may_leave_range(agent):
+        return f"{_CAUSES[Fault(fault)]}, or a schedule left its range, which for α and ε is 0 to 1"
+    return _CAUSES[Fault(fault)]
+
+
+def first_of(faults: dict[Fault, Any]) -> Array:
+    """Return the code of the first fault that is found, or 0."""
+    code = jnp.int32(Fault.NONE)
+    for fault, found in reversed(faults.items()):
+        code = jnp.where(found, int(fault), code)
+    return code

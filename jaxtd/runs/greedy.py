@@ -1,0 +1,36 @@
+"""One episode of acting greedily on the side, which the run itself never notices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtd.agents.tabular import clock, uniform_from
+from jaxtd.core.conform import clip
+from jaxtd.core.sums import Sum
+from jaxtd.policies import Greedy, Options
+from jaxtd.runs.world import World
+
+
+def longest_trial(num_states: int) -> int:
+    """Return where to stop with no time limit. A greedy policy may well go round for ever."""
+    return min(max(1_000, 10 * num_states), 2**31 - 1)
+
+
+def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple[Array, Array]:
+    """Return an episode's undiscounted return, and whether it was stopped at `most_steps`."""
+    reset_key, steps_key = jax.random.split(key)
+
+    def step(trial: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, total, steps, _ = trial
+        tie_key, step_key = jax.random.split(jax.random.fold_in(steps_key, steps))
+        seen = world.observe(state, steps, steps)
+        options = Options(seen.state, q[seen.state], seen.legal, clock(seen, None))
+        action = clip(Greedy().sample(options, uniform_from(tie_key)), len(seen.legal))
+        state, reward, terminated = world.step(state, action, step_key)
+        return state, total.add_any(reward), steps + 1, terminated
+
+    first = world.reset(reset_key), Sum.zero(), jnp.int32(0), jnp.bool_(False)
+    _, total, _, terminated = jax.lax.while_loop(lambda x: ~x[3] & (x[2] < most_steps), step, first)
+    return total.high, ~terminated

@@ -1,0 +1,78 @@
+"""What is worked out about a setting before it runs, from the environment's model."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtd.core import Agent, Env
+from jaxtd.core.tracing import afresh
+from jaxtd.runs import masks
+from jaxtd.runs.recorder import Recorder
+from jaxtd.runs.world import World
+
+Maker = Callable[[Env, Agent], np.ndarray]
+
+
+def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[Any, Maker]]:
+    """Return the tables that a run needs: the fields that each depends on, and how to make it."""
+    tables: dict[str, tuple[Any, Maker]] = {}
+    if "truth" in recorder.needs:
+        # How an agent learns changes no true value, and how it behaves does not change q*.
+        unrelated = ["alpha", "initial_value", *(["epsilon", "policy"] * (agent.table == "q"))]
+        names = [field.name for field in dataclasses.fields(agent) if field.name not in unrelated]
+        tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
+    if recorder.watches_masks(env, agent) and type(env).model is not Env.model:
+        tables["legal"] = env, _legal
+    return tables
+
+
+def _truth(env: Env, agent: Agent) -> np.ndarray:
+    from jaxtd.exact import true_values
+
+    return np.asarray(true_values(env, agent), np.float32)
+
+
+def _legal(env: Env, agent: Agent) -> np.ndarray:
+    shape = env.num_states, env.num_actions
+    with contextlib.suppress(NotImplementedError):
+        if np.shape(legal := env.model().legal) == shape:
+            return np.asarray(legal, bool)
+    return np.ones(shape, bool)
+
+
+def has_gaps(agent: Agent) -> bool:
+    """Return whether the agent starts from a table with NaN in it."""
+    table = getattr(agent, "initial_value", None)
+    return isinstance(table, np.ndarray) and bool(np.isnan(table).any())
+
+
+def require_harmless_gaps(env: Env, agent: Any) -> None:
+    """Raise if `initial_value` has NaN where, as far as can be known, a run could use it."""
+    gaps = np.isnan(agent.initial_value)
+    if gaps.shape != (env.num_states, env.num_actions)[: 1 + (agent.table == "q")]:
+        return  # The agent itself says what is wrong with the shape.
+    try:
+        from jaxtd.exact.dynamics import Dynamics
+
+        dynamics = Dynamics(env)
+        used = dynamics.legal if agent.table == "q" else dynamics.reachable
+    except (NotImplementedError, TypeError):
+        if masks.rows_hide_masks(env):
+            return
+        used = np.ones(gaps.shape, bool)
+        if agent.table == "q" and env._masks_actions():
+            with afresh():
+                used = np.asarray(masks.legal_by_row(World(env), np.dtype(np.int32)))
+    for entry in np.argwhere(gaps & used)[:1]:
+        raise ValueError(
+            f"initial_value is NaN at {tuple(entry.tolist())}, which a run can use. Only illegal "
+            "actions and unreachable states may be NaN"
+        )
+
+
+def is_concrete(tree: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,146 @@
+"""What can be recorded: at each point of a curve, and at the end of a run."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtd.core import Agent
+from jaxtd.runs.greedy import greedy_episode, longest_trial
+from jaxtd.runs.state import Episode, Limits, Moment
+from jaxtd.runs.world import World
+
+TABLES = {"q": ("state", "action"), "v": ("state",)}
+"""The final estimates, and their dimensions."""
+
+
+class Scene(NamedTuple):
+    """What stays the same throughout a run."""
+
+    world: World
+    agent: Agent
+    limits: Limits
+    time_limited: bool
+    known: dict[str, Array]
+    """Tables from the environment's model: "truth" and "legal", if they are needed."""
+
+
+class Point:
+    """A moment at which to record, with the recorder's notes brought up to it."""
+
+    def __init__(self, scene: Scene, moment: Moment, notes: dict[str, Any], by_step: bool) -> None:
+        self.scene, self.moment, self.notes, self.by_step = scene, moment, notes, by_step
+
+    @functools.cached_property
+    def values(self) -> Array:
+        return self.scene.agent.values(self.moment.memory)
+
+    @property
+    def window_steps(self) -> Array:
+        return self.moment.tally.steps - self.notes["window"].steps
+
+    def episode_return(self) -> Array:
+        return self.notes["latest"][0] if self.by_step else self.notes["return"].high
+
+    def episode_length(self) -> Array:
+        return self.notes["latest"][1] if self.by_step else self.moment.tally.episode_length
+
+    def mean_error(self, which: int) -> Array:
+        steps = self.window_steps if self.by_step else self.moment.tally.episode_length
+        return self.notes["errors"][which].high / steps
+
+    def mean_reward(self) -> Array:
+        now, then = self.moment.tally.reward, self.notes["window"].reward
+        return ((now.high - then.high) + (now.low - then.low)) / self.window_steps
+
+    @functools.cached_property
+    def greedy(self) -> tuple[Array, Array]:
+        scene, moment = self.scene, self.moment
+        env, key = scene.world.env, moment.streams.trial_key(moment.tally.steps)
+        if jnp.shape(self.values) != (env.num_states, env.num_actions):
+            raise ValueError(
+                f"record: greedy_return needs action values, and {type(scene.agent).__name__}'s "
+                f"have shape {jnp.shape(self.values)}"
+            )
+        most = scene.limits.episode_steps if scene.time_limited else longest_trial(env.num_states)
+        return greedy_episode(scene.world, self.values, key, most)
+
+    def episode(self) -> Episode:
+        moment = self.moment
+        return Episode(
+            values=self.values,
+            total_reward=self.notes["return"].high,
+            length=moment.tally.episode_length,
+            number=moment.transition.before.episode,
+            terminated=moment.transition.terminated,
+            final_state=moment.outcome,
+            td_error=self.mean_error(0),
+            abs_td_error=self.mean_error(1),
+            memory=moment.memory,
+        )
+
+
+class Measure(NamedTuple):
+    """A number or an array at each point."""
+
+    take: Callable[[Point], Any]
+    needs: tuple[str, ...] = ()
+    """The recorder's notes, and the scene's known tables, that it reads."""
+
+
+def rms_error(values: Array, truth: Array) -> Array:
+    if jnp.shape(values) != truth.shape:
+        raise ValueError(
+            f"record: rms_error compares with true values of shape {truth.shape}, "
+            f"but the agent's have shape {jnp.shape(values)}"
+        )
+    counts = ~jnp.isnan(truth)
+    squares = jnp.where(counts, values - truth, 0).astype(jnp.float32) ** 2
+    return jnp.sqrt(squares.sum() / counts.sum(dtype=jnp.float32))
+
+
+MEASURES = {
+    "episode_return": Measure(Point.episode_return, ("return", "latest")),
+    "episode_length": Measure(Point.episode_length, ("return", "latest")),
+    "episodes_ended": Measure(lambda point: point.moment.tally.episodes),
+    "reward": Measure(Point.mean_reward, ("window",)),
+    "td_error": Measure(lambda point: point.mean_error(0), ("errors",)),
+    "abs_td_error": Measure(lambda point: point.mean_error(1), ("errors",)),
+    "rms_error": Measure(lambda p: rms_error(p.values, p.scene.known["truth"]), ("truth",)),
+    "greedy_return": Measure(lambda point: point.greedy[0]),
+    "greedy_truncated": Measure(lambda point: point.greedy[1].astype(jnp.float32)),
+}
+FINALS = (*TABLES, "final_rms_error")
+
+STEP_COLUMNS = {
+    "episode": Measure(lambda point: point.moment.transition.before.episode),
+    "state": Measure(lambda point: point.moment.transition.before.state),
+    "action": Measure(lambda point: point.moment.transition.action),
+    "reward": Measure(lambda point: point.moment.transition.reward),
+    "next_state": Measure(lambda point: point.scene.world.index(point.moment.outcome)),
+    "terminated": Measure(lambda point: point.moment.transition.terminated),
+    "truncated": Measure(lambda point: point.moment.transition.truncated),
+    "target": Measure(lambda point: point.moment.target),
+    "td_error": Measure(lambda point: point.moment.td_error),
+    "new_value": Measure(lambda point: point.moment.new_value),
+}
+"""A step as a replay lists it."""
+
+
+class UsersMeasure(NamedTuple):
+    """A function of an `Episode`, whose result is kept as float32."""
+
+    name: str
+    function: Callable[[Episode], Any]
+    needs: tuple[str, ...] = ("return", "errors")
+
+    def take(self, point: Point) -> Array:
+        value = self.function(point.episode())
+        try:
+            return jnp.asarray(value).astype(jnp.float32)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"record: {self.name} must return a number or one array: {error}"
+            ) from None

@@ -1,0 +1,117 @@
+"""Whether a checkpoint belongs to this sweep, and whether it can go on after an upgrade."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtd.runs.outcome import first_difference
+from jaxtd.sweeps.errors import OutdatedCheckpoint
+from jaxtd.sweeps.execute import format_1
+from jaxtd.sweeps.execute.checkpoint import Checkpoint
+from jaxtd.sweeps.execute.plan import Plan
+from jaxtd.sweeps.plan.provenance import CODE, ENGINE, LIBRARY, VALUES, differences
+from jaxtd.sweeps.results.assembly import Results
+from jaxtd.sweeps.results.pieces import Kind, Piece
+from jaxtd.sweeps.results.schema import Block, Schema, cut_blocks
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+RUNS_TO_REPEAT = 8
+
+
+def take_up(checkpoint: Checkpoint, plan: Plan, schema: Schema, partition: list[int]) -> list[int]:
+    """Make a checkpoint ready for this sweep or raise, and return how its jobs are cut."""
+    saved = checkpoint.header
+    header = {"fingerprint": plan.fingerprint, "schema": schema.plain()}
+    header["partition"] = saved.get("partition", partition)
+    if checkpoint.format == 1:
+        old = format_1.schema_of(checkpoint, plan.request, schema)
+    elif checkpoint.format and _library_has_changed(checkpoint, plan):
+        old = Schema.from_plain(saved["schema"])
+    else:
+        if not saved or schema.marks_failures > saved["schema"]["marks_failures"]:
+            checkpoint.write_header(header)
+        return header["partition"]
+
+    finished = checkpoint.finished_blocks()
+    if not finished:
+        checkpoint.upgrade(header | {"partition": partition}, ())
+        return partition
+    blocks = cut_blocks(old.footprints, header["partition"])
+    if _places(old) != _places(schema):
+        obstacle: str | None = "which ran other values, or grouped its settings differently"
+    else:
+        obstacle = _first_disagreement(checkpoint, plan, [blocks[k] for k in finished])
+    if obstacle:
+        raise OutdatedCheckpoint(
+            f"checkpoint: {checkpoint.path} differs in: code. It is from another version of jaxtd, "
+            f"JAX or your own code, {obstacle}. It is untouched, and its finished runs are in this "
+            "exception's .results. Give another path to start again",
+            read_results(checkpoint, old),
+        )
+    ends = (list(_saved(checkpoint, plan, blocks[k]))[-1] for k in finished)
+    checkpoint.upgrade(header, ends)
+    return header["partition"]
+
+
+def read_results(checkpoint: Checkpoint, schema: Schema) -> "xr.Dataset":
+    """Return the finished runs. If there are others, they are NaN and not `finished`."""
+    schema.require_memory(schema.points)
+    results = Results(schema, checkpoint.header["partition"])
+    results.add(checkpoint.pieces())
+    return results.dataset(partial=len(results.ended) < len(results.blocks))
+
+
+def _library_has_changed(checkpoint: Checkpoint, plan: Plan) -> bool:
+    """Raise if what differs is, or can only be, the user's doing."""
+    changed = differences(plan.fingerprint, checkpoint.header["fingerprint"])
+    if LIBRARY in changed:
+        excused = {LIBRARY, CODE, ENGINE, VALUES}
+    else:
+        excused = set() if any(job.blueprint.has_users_code() for job in plan.jobs) else {CODE}
+    if theirs := [name for name in changed if name not in excused]:
+        raise format_1.another_sweep(checkpoint, theirs)
+    return bool(changed)
+
+
+def _places(schema: Schema) -> object:
+    return [list(x) for x in schema.dims.values()], [x.plain() for x in schema.footprints]
+
+
+def _first_disagreement(checkpoint: Checkpoint, plan: Plan, finished: list[Block]) -> str | None:
+    """Repeat a few finished runs of each job. A reduced block can only be repeated whole."""
+    reduce = plan.request.recorder.reduce
+    for block in {block.job: block for block in finished}.values():
+        runs = block.stop - block.start if reduce else min(block.stop - block.start, RUNS_TO_REPEAT)
+        again = plan.run_here(block._replace(stop=block.start + runs))
+        ours = {(x.kind, x.page): x.arrays for x in again if x.kind != Kind.PROGRESS}
+        (*_, last), saved = ours, list(_saved(checkpoint, plan, block))
+        if last[0] != Kind.END:
+            return "and a run that it finished now fails"
+        theirs = {(x.kind, x.page): x.arrays for x in saved[:-1]} | {last: saved[-1].arrays}
+        for key, arrays in ours.items():
+            # Under a budget of steps, a page is as wide as its longest run, and others have rubbish.
+            if key[0] == Kind.PAGE and plan.request.recorder.points(plan.request.budget) is None:
+                valid = ours[last]["episodes"] - key[1] * plan.jobs[block.job].traced.slots
+                arrays, kept = (_filled(page, valid) for page in (arrays, theirs.get(key, {})))
+            else:
+                whole = reduce and key[0] == Kind.PAGE
+                kept = {name: x if whole else x[:runs] for name, x in theirs.get(key, {}).items()}
+            if name := first_difference(arrays, kept, rough_totals=checkpoint.format == 1):
+                return f"whose runs had another {name}"
+    return None
+
+
+def _filled(page: dict[str, np.ndarray], valid: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        name: x[: len(valid)][np.arange(x.shape[1]) < valid[:, None]] for name, x in page.items()
+    }
+
+
+def _saved(checkpoint: Checkpoint, plan: Plan, block: Block) -> Iterator[Piece]:
+    """Yield a finished block's pages and then its end, as this version would write them."""
+    for piece in checkpoint.pieces(block.number):
+        old_end = checkpoint.format == 1 and piece.kind == Kind.END
+        yield format_1.with_masks(piece, plan, block) if old_end else piece

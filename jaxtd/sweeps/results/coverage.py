@@ -1,0 +1,31 @@
+"""Coordinates that say which cells of a result were really run, where that is not all of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Axes = Mapping[str, Sequence[Any]]
+
+
+def coverage(dims: Axes, own_axes: Sequence[Axes]) -> dict[str, tuple[list[str], Any]]:
+    """Return `unused_axes` and `tried`, if needed, from the axes of each (env, agent) in turn."""
+    pair_dims = [dim for dim in dims if dim in ("env", "agent") and dim not in own_axes[0]]
+    axes, shape = [dim for dim in dims if dim not in pair_dims], [len(dims[d]) for d in pair_dims]
+    coordinates = {}
+    unused = [" ".join(dim for dim in axes if dim not in own) for own in own_axes]
+    if any(unused):
+        coordinates["unused_axes"] = pair_dims, np.reshape(unused, shape).tolist()
+    uneven = [d for d in axes if any(len(own.get(d, dims[d])) < len(dims[d]) for own in own_axes)]
+    if uneven:
+        tried = np.zeros((len(own_axes), *(len(dims[dim]) for dim in uneven)), bool)
+        for mask, own in zip(tried, own_axes, strict=True):
+            mask[np.ix_(*(np.isin(dims[dim], own.get(dim, dims[dim])) for dim in uneven))] = True
+        coordinates["tried"] = pair_dims + uneven, tried.reshape(*shape, *tried.shape[1:]).tolist()
+    return coordinates
+
+
+def union(lists: Iterable[Sequence[Any]]) -> tuple[Any, ...]:
+    """Return the labels of one dimension: as given if all agree, and otherwise all, in order."""
+    first, *others = map(tuple, lists)
+    return first if all(x == first for x in others) else tuple(sorted(set(first).union(*others)))

@@ -1,0 +1,126 @@
+"""The sweeps given to `td.combine`, and whether they belong together."""
+
+import copy
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxtd.sweeps.results.configuration import described_grids, read_configuration
+
+MUST_AGREE = ("seed", "episodes", "steps", "max_episode_steps", "every")
+PAIR = ("env", "agent")
+WITHIN_A_RUN = ("episode", "step", "state", "action")
+
+Pair = tuple[Any, str]
+"""The labels of an environment and an agent."""
+
+
+class Part:
+    """One sweep, with every dimension in place and configurations labelled by their values."""
+
+    def __init__(self, data: Any, number: int) -> None:
+        self.number = number
+        if (
+            not isinstance(data, xr.Dataset)
+            or "configuration" not in data.attrs
+            or "steps" not in data
+        ):
+            raise TypeError(f"combine: part {number} is not a whole dataset from td.sweep")
+        self.described = read_configuration(data.attrs)
+        grids = list(described_grids(self.described))
+        self.together = {
+            x["vary"]: sorted({y["coordinate"] for y in grids if y["vary"] == x["vary"]})
+            for x in grids
+            if "coordinate" in x
+        }
+        self.had_agents = "agent" in data.dims
+        pair = PAIR[None in self.described["env"] :]
+        self.dims = [*pair, *dict.fromkeys(grid["vary"] for grid in grids), "run"]
+        if lost := [dim for dim in self.dims if dim not in data.coords]:
+            raise self.refusal(f"has lost its coordinate {lost[0]}")
+        if (
+            "finished" in data
+            and not (data["finished"] | ~data.coords.get("tried", xr.DataArray(True))).all()
+        ):
+            raise self.refusal("has unfinished runs. Keep the others with .sel(...)")
+        self.labels = {dim: np.atleast_1d(data[dim]).tolist() for dim in self.dims}
+        for dim, names in self.together.items():
+            self.labels[dim] = list(
+                zip(*(np.atleast_1d(data[x]).tolist() for x in names), strict=True)
+            )
+        if len(set(self.labels["run"])) < len(self.labels["run"]):
+            raise self.refusal("holds a run twice")
+        self.data = data.drop_vars("finished", errors="ignore")
+        for name, counts in self.data.items():
+            is_count = self.is_moment(name) and str(name).endswith("_count")
+            if is_count and not counts.isin([0, len(self.labels["run"])]).all():
+                raise self.refusal(f"has {name} of other runs than those that it holds")
+
+    def is_moment(self, name: Any) -> bool:
+        curve, _, kind = str(name).rpartition("_")
+        kinds = "mean", "std", "count"
+        return kind in kinds and all(f"{curve}_{each}" in self.data for each in kinds)
+
+    def pairs(self) -> Iterator[tuple[Pair, dict[str, list[int]]]]:
+        """Yield each pair, with the positions that it ran along each of its own dimensions."""
+        for pair in itertools.product(self.labels.get("env", [None]), self.labels["agent"]):
+            own = [self.described[dim].get(label) for dim, label in zip(PAIR, pair, strict=True)]
+            if None in own:
+                raise self.refusal(
+                    f"has been relabelled: its sweep had no {pair[own.index(None)]!r}"
+                )
+            places = {
+                d: [self.labels[d].index(x)]
+                for d, x in zip(PAIR, pair, strict=True)
+                if x is not None
+            }
+            places["run"] = list(range(len(self.labels["run"])))
+            for grid in described_grids(own):
+                ran = None if "coordinate" in grid else set(grid["values"])
+                labels = enumerate(self.labels[grid["vary"]])
+                places[grid["vary"]] = [k for k, x in labels if ran is None or x in ran]
+            if all(places.values()):
+                yield pair, places
+
+    def require_like(self, first: "Part") -> None:
+        ours, theirs = self.data, first.data
+        for name in MUST_AGREE:
+            if ours.attrs.get(name) != theirs.attrs.get(name):
+                raise self.refusal(
+                    f"has {name}={ours.attrs.get(name)}, not {theirs.attrs.get(name)}"
+                )
+        if odd := set(ours.data_vars) ^ set(theirs.data_vars):
+            raise self.refusal(f"and part 1 do not both have {', '.join(sorted(map(str, odd)))}")
+        if ("env" in self.dims) != ("env" in first.dims):
+            raise self.refusal("and part 1 do not both have a dict of environments")
+        for dim in WITHIN_A_RUN:
+            a, b = (np.atleast_1d(x.coords.get(dim, ())) for x in (ours, theirs))
+            ragged = dim in ("state", "action") or (dim == "episode" and "steps" in ours.attrs)
+            shared = slice(min(len(a), len(b)) if ragged else None)
+            if not np.array_equal(a[shared], b[shared]):
+                raise self.refusal(f"has other values of {dim} than part 1")
+
+    def refusal(self, why: str) -> ValueError:
+        return ValueError(f"combine: part {self.number} {why}")
+
+
+def merged_descriptions(parts: Sequence[Part]) -> dict[str, dict[Any, Any]]:
+    """Return each environment and agent with its grids emptied, or raise if parts differ in more."""
+    merged: dict[str, dict[Any, Any]] = {dim: {} for dim in PAIR}
+    for part, dim in itertools.product(parts, PAIR):
+        for label in part.labels.get(dim, [None]):
+            ours = copy.deepcopy(part.described[dim].get(label))
+            for grid in described_grids(ours):
+                grid["values"] = None
+            theirs = merged[dim].setdefault(label, ours)
+            if json.dumps(ours) != json.dumps(theirs):
+                fields = [x for x in ours or () if json.dumps(ours[x]) != json.dumps(theirs.get(x))]
+                raise part.refusal(
+                    f"differs from an earlier one in {label or 'the environment'}'s "
+                    f"{', '.join(fields[:3])}. Only values given as td.vary([...]) may differ"
+                )
+    return merged
