@@ -45,7 +45,9 @@ def saved_pages(path):
         for file in path.parent.glob(f"{path.name}*"):
             shutil.copy(file, folder)
         with contextlib.closing(sqlite3.connect(Path(folder) / path.name)) as db:
-            return set(db.execute("SELECT block, page FROM pieces WHERE kind = 0"))
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                return set()
+            return set(db.execute("SELECT block, page FROM parts WHERE kind = 0 AND block >= 0"))
 
 
 def kill_after(seconds, case, episodes, path):

@@ -130,3 +130,24 @@ def output_of(process):
         return process.communicate(timeout=300)[0]
     finally:
         process.kill()
+
+
+class Pays(td.Env):
+    """One state, one action, and episodes of one step."""
+
+    num_states = 1
+    num_actions = 1
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        return td.Step(state, self.pay(key), True)
+
+    def pay(self, key):
+        return 1.0
+
+
+def paying(function):
+    """Return a `Pays` whose reward is `function(key)`."""
+    return type("Paying", (Pays,), {"pay": lambda self, key: function(key)})()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,7 +15,7 @@ import jaxtd as td
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import claim_name
 from jaxtd.cli.parsing import split_names
-from jaxtd.cli.scores import choose_score
+from jaxtd.cli.scores import Score, choose_score
 from jaxtd.cli.summary_plot import summary_plot
 
 MOST_CURVE_POINTS = 10**7
@@ -47,14 +48,14 @@ def run_and_report(
     drawable = curve in names and (not rebuilt or "episode_length" in names)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
-        score, best = _print_scores(ds, file.with_suffix(".csv"))
-        figure = summary_plot(score, best.setting, title, ds if drawable else None, curve)
+        score = choose_score(ds, continuing=not np.any(getattr(env, "terminals", True)))
+        best = _print_scores(ds, score, file.with_suffix(".csv"))
+        figure = summary_plot(score.values, best.setting, title, ds if drawable else None, curve)
     figure.savefig(file.with_suffix(".png"), dpi=150)
     print(f"Wrote {file.with_suffix('.csv')} and {file.with_suffix('.png')}")
 
 
-def _print_scores(ds: xr.Dataset, csv: Path) -> tuple[xr.DataArray, Any]:
-    score = choose_score(ds)
+def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     summary = td.stats.mean_interval(score.values)[["mean", "low", "high"]]
     if "failed" in ds:
         summary["failed"] = ds.failed.sum("run")
@@ -73,7 +74,7 @@ def _print_scores(ds: xr.Dataset, csv: Path) -> tuple[xr.DataArray, Any]:
             print(f"{count:,} of {ds.failed.size:,} runs failed: {cause}.")
     best = td.stats.best(score.values, maximize=score.maximize)
     print(f"\n{best}\n")
-    return score.values, best
+    return best
 
 
 def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:

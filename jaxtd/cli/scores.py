@@ -14,16 +14,16 @@ class Score(NamedTuple):
     """Why it is not the usual score."""
 
 
-def choose_score(ds: xr.Dataset) -> Score:
+def choose_score(ds: xr.Dataset, continuing: bool) -> Score:
     """Return the final error or the mean return, unless that cannot tell settings apart."""
     if "final_rms_error" in ds:
         return Score(ds.final_rms_error, maximize=False)
     sound = ds.total_reward.notnull()
     if not sound.any():
         raise ValueError(f"every run failed: {', '.join(sorted(set(ds.failure.values.flat)))}")
-    if not ds.episodes.any():
+    if continuing and not ds.episodes.any():
         rate = (ds.total_reward / ds.steps).rename("reward_per_step")
-        return Score(rate, reason="No episode ended, so the score is the reward per step.")
+        return Score(rate, reason="The task has no end, so the score is the reward per step.")
     if unscored := int((sound & (ds.episodes == 0)).sum()):
         raise ValueError(
             f"{unscored:,} of {sound.size:,} runs ended no episode, so they have no score. "

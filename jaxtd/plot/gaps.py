@@ -30,6 +30,13 @@ def mark_missing(ax: Axes, x: np.ndarray, missing: np.ndarray, color: Any) -> No
     ax.autoscale_view(scaley=False)
 
 
+def mark_missing_cells(ax: Axes, missing: np.ndarray) -> None:
+    """Put a cross in each cell of an image where a mask holds."""
+    if missing.any():
+        ax.scatter(*np.nonzero(missing)[::-1], marker="x", color="firebrick", gid=MISSING)
+        ax.set_title(f"× {MISSING}", loc="right", size="small", color="firebrick")
+
+
 def with_own_place(cells: xr.Dataset, dim: str) -> xr.Dataset:
     """Move the results that are copies along `dim` to one place of their own, at its end."""
     lacking = labels.lacks(cells, dim)

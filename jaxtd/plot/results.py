@@ -9,7 +9,7 @@ from matplotlib.legend import Legend
 
 from jaxtd import stats
 from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled, words
-from jaxtd.plot.gaps import NOT_VARIED, mark_missing, with_own_place
+from jaxtd.plot.gaps import NOT_VARIED, mark_missing, mark_missing_cells, with_own_place
 from jaxtd.stats import labels
 
 MOST_LINES = 60
@@ -124,11 +124,8 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
         ticks = range(0, mean.sizes[dim], 1 + mean.sizes[dim] // 13)
         axis.set_ticks(ticks, [literal(mean[dim][tick].item()) for tick in ticks])
         axis.set_label_text(words(dim))
-    roomy = mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12
-    for row, column in np.argwhere(cells["missing"].values > 0):
-        count = f"{cells['missing'].values[row, column]:.0f} failed" if roomy else "×"
-        ax.text(column, row, count, ha="center", va="center", size="x-small", c="firebrick")
-    if roomy:
+    mark_missing_cells(ax, cells["missing"].values > 0)
+    if mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12:
         for row, column in np.argwhere(np.isfinite(mean.values)):
             value = mean.values[row, column]
             ink = ink_on(image, value)

@@ -40,7 +40,7 @@ _CAUSES = {
     Fault.NO_LEGAL_ACTION: "a state that is not terminal has no legal action",
     Fault.STATE_OUT_OF_RANGE: "a state's index is out of range: it must be below num_states",
     Fault.NON_FINITE_REWARD: "the environment gave a reward that is not finite",
-    Fault.REWARD_OVERFLOW: "a sum of rewards overflowed float32. Scale the rewards down",
+    Fault.REWARD_OVERFLOW: "a sum of rewards overflowed, and is not finite. Scale the rewards down",
     Fault.OUT_OF_STEPS: (
         f"the run reached {MAX_STEPS:,} steps, the most one can take, with episodes to go"
     ),

@@ -93,7 +93,7 @@ def _with_gaps_explained(summary: xr.Dataset, ds: xr.Dataset, name: str) -> xr.D
         RuntimeWarning,
         stacklevel=3,
     )
-    return summary.assign(missing=gaps * stopped.clip(min=1))
+    return summary.assign_coords(missing=(gaps * stopped.clip(min=1)).variable)
 
 
 def _along_steps(ds: xr.Dataset, name: str, confidence: float, points: int) -> xr.Dataset:

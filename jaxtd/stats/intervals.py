@@ -63,12 +63,12 @@ def mean_interval(data: Any, confidence: float = 0.95) -> xr.Dataset:
     """Return the `mean` over runs, and the `low` and `high` ends of its confidence interval.
 
     No run is left out: where one is NaN the result is too, with a warning. One run alone
-    gives NaN for `low` and `high`. If any run is NaN, `missing` counts them at each place.
+    gives NaN for `low` and `high`. If any run is NaN, a coordinate `missing` counts them.
     """
     require_level("confidence", confidence)
     data = runs_first(data)
     summary, missing = _summarise(data)
-    return as_dataset(data, summary, confidence).assign(missing)
+    return as_dataset(data, summary, confidence).assign_coords(missing)
 
 
 def compare(first: Any, second: Any, confidence: float = 0.95) -> xr.Dataset:
@@ -83,7 +83,7 @@ def compare(first: Any, second: Any, confidence: float = 0.95) -> xr.Dataset:
     summary, missing = _summarise(
         difference if both.all() else difference.assign_coords(tried=both)
     )
-    result = as_dataset(difference, summary, confidence).assign(missing)
+    result = as_dataset(difference, summary, confidence).assign_coords(missing)
     return result.assign(p_value=(result["mean"].dims, summary.p_value()))
 
 
@@ -118,7 +118,7 @@ def tolerance_interval(
         ends = [rank - 1, runs - rank]
         ordered = np.partition(data.values, ends, axis=0)
         low, high = np.where(np.isnan(summary.mean), np.nan, ordered[ends])
-    result = _labelled(data, mean=summary.mean, low=low, high=high).assign(missing)
+    result = _labelled(data, mean=summary.mean, low=low, high=high).assign_coords(missing)
     return result.assign_attrs(confidence=confidence, coverage=coverage, runs=runs)
 
 
@@ -164,7 +164,7 @@ def places(missing: xr.DataArray) -> str:
 
 
 def _summarise(data: xr.DataArray) -> tuple[Summary, dict[str, Any]]:
-    """Return the summary and, with a warning if any run is not finite, the variable `missing`."""
+    """Return the summary and, with a warning if any run is not finite, the coordinate `missing`."""
     summary, grid = Summary.of(data.values), data.isel(run=0, drop=True)
     expected = spread_over(tried(data), grid)
     if np.isfinite(summary.mean)[expected].all():

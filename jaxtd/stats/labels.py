@@ -52,7 +52,7 @@ def configurations(grid: xr.DataArray, dim: Hashable) -> list[str]:
     """Return the coordinates along a dimension that only counts them, as `vary_together` makes."""
     along = [str(name) for name, x in grid.coords.items() if x.dims == (dim,) and name != dim]
     counts = dim not in ("agent", "env") and grid[dim].dtype.kind == "i"
-    return [name for name in along if counts and name != "tried"]
+    return [name for name in along if counts and name not in ("tried", "missing")]
 
 
 def describe(grid: xr.DataArray, setting: Mapping[str, Any]) -> str:

@@ -84,7 +84,7 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
     if at_edge:
         notes.append(f"At the edge of the grid in {', '.join(at_edge)}")
     if len(unranked := np.flatnonzero(ran & ~finite)):
-        notes.append(f"Not ranked (failed, NaN or infinite runs): {labels.listing(grid, unranked)}")
+        notes.append(f"Not ranked (NaN or infinite runs): {labels.listing(grid, unranked)}")
 
     def on_grid(mask: np.ndarray) -> xr.DataArray:
         return xr.DataArray(mask.reshape(grid.shape), grid.coords, grid.dims)

@@ -23,7 +23,9 @@ def one_run(agent, engine, env=TANGLE, steps=1_500, max_episode_steps=12):
     limits = {"steps": steps, "max_episode_steps": max_episode_steps}
     run = td.sweep(env, agent, engine=engine, record=agent.table, **limits)
     run = run.squeeze(run.steps.dims)
-    return run[agent.table].values, td.replay(env, agent, run)
+    # The references leave an illegal action at its initial value.
+    table = run[agent.table].fillna(agent.initial_value) if agent.table == "q" else run.v
+    return table.values, td.replay(env, agent, run)
 
 
 class ShowsCoin:

@@ -10,7 +10,7 @@ import xarray as xr
 
 import jaxtd as td
 from jaxtd.cli import main
-from jaxtd.cli.parsing import parse_grid
+from jaxtd.cli.parsing import build_agents, build_env, built_in_agents, parse_grid
 from jaxtd.figures import FIGURES
 
 CLIFF = "sweep cliff-walking --agent sarsa --runs 8"
@@ -217,3 +217,45 @@ def test_ctrl_c_stops_the_figure_without_a_traceback(tmp_path):
     assert rest.endswith("jaxtd: interrupted\n")
     assert "Traceback" not in rest
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_the_command_line_reads_no_as_false_and_adds_up_repeated_grids():
+    lake = build_env("FrozenLake-v1", ["is_slippery=no"])
+    assert set(lake.model().probability.ravel()) <= {0, 1}
+    assert build_agents(["sarsa"], alpha=["0.1", "0.5"])["sarsa"].alpha.values == (0.1, 0.5)
+
+
+def test_every_exported_agent_is_on_the_command_line():
+    assert {"td0", "monte-carlo", "q-learning", "double-expected-sarsa"} < built_in_agents().keys()
+    assert td.TDControl not in built_in_agents().values()
+
+
+def sweep_map(text, options, folder, capsys):
+    (folder / "map.txt").write_text(text)
+    words = f"--agent q-learning --runs 20 {options}".split()
+    assert main(["sweep", str(folder / "map.txt"), "--out", str(folder), *words]) == 0
+    return capsys.readouterr().out, td.load(folder / "sweep.nc"), pd.read_csv(folder / "sweep.csv")
+
+
+def test_a_maze_that_pays_only_at_the_goal_is_scored_by_its_steps(tmp_path, capsys):
+    maze, options = (
+        "S...\n...G\nstep_reward: 0\nreward G: 1",
+        "--alpha 0,0.5 --gamma 0.9 --episodes 30",
+    )
+    out, ds, table = sweep_map(maze, options, tmp_path, capsys)
+    assert "Every setting ties on mean_return" in out and "Best: agent=q-learning, alpha=0.5" in out
+    np.testing.assert_allclose(table["mean"], (ds.steps / 30).mean("run").values.ravel())
+
+
+def test_a_task_with_no_end_has_a_score_and_curves(tmp_path, capsys):
+    options = "--alpha 0,0.5 --gamma 0.9 --steps 2000"
+    out, ds, _ = sweep_map("S..X\nreward X: 1", options, tmp_path, capsys)
+    assert "reward_per_step" in out and "alpha=0.5, with" in out
+    assert ds.reward_mean.dims[-1] == "step" and ds.sizes["step"] == 200
+
+
+def test_failed_runs_are_counted_and_placed(tmp_path, capsys):
+    options = "--alpha 0.5 --env-option step_reward=-1,-3e38 --episodes 9 --on-failure mark"
+    out, _, table = sweep_map("S..G", options, tmp_path, capsys)
+    assert "20 of 40 runs failed: reward overflow" in out and "Not ranked" in out
+    assert table.failed.tolist() == [0, 20]

@@ -14,7 +14,7 @@ from users_agents import SarsaLambda
 import jaxtd as td
 from jaxtd.engines import approval, cuda
 from jaxtd.engines.base import Program
-from jaxtd.engines.choose import choose
+from jaxtd.engines.choose import Work, choose
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cuda.layout import THREADS
 from scripts import check_gpu
@@ -36,6 +36,10 @@ def assert_as_on_cpu(*arguments, **options):
     on_gpu = td.sweep(*arguments, device="gpu", engine="kernel", **options)
     assert_same_bits(on_gpu, td.sweep(*arguments, device="cpu", engine="kernel", **options))
     return on_gpu
+
+
+def work(runs):
+    return Work(runs, np.int32(3), np.int32)
 
 
 def counting(step=lambda table, at: table.at[at].add(1)):
@@ -71,7 +75,7 @@ def test_reduced_curves_and_replay(card):
 
 
 def test_shared_memory_is_interleaved_by_thread(card):
-    batch = choose(counting(), device="gpu", runs=1).batch(np.int32(0), jnp.arange(THREADS))
+    batch = choose(counting(), work(1), device="gpu").batch(np.int32(0), jnp.arange(THREADS))
     while batch.advance(np.int32(19)):
         pass
     expected = 100 * np.arange(THREADS)[:, None] + np.arange(8) + [3, 3, 3, 2, 2, 2, 2, 2]
@@ -87,7 +91,7 @@ def test_only_tables_that_are_read_and_fit_are_in_shared_memory(size, table_byte
 
 
 def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
-    batch = choose(counting(), device="gpu", runs=1).batch(np.int32(0), np.arange(1000))
+    batch = choose(counting(), work(1), device="gpu").batch(np.int32(0), np.arange(1000))
     card.downloaded, card.launches = 0, 0
     assert batch.advance(np.int32(2**31 - 1))
     steps, table = batch.state()
@@ -103,13 +107,13 @@ def test_ctrl_c_inside_a_run_loses_nothing(card, monkeypatch, tmp_path):
         td.sweep(Corridor(), SARSA, **call)
     saved, batch = [], cuda.CudaEngine.batch
 
-    def watch(engine, shared, inputs, state):
+    def watch(engine, shared, inputs, state=None):
         saved.append(state)
         return batch(engine, shared, inputs, state)
 
     monkeypatch.setattr(cuda.CudaEngine, "batch", watch)
     resumed = td.sweep(Corridor(), SARSA, **call)
-    assert saved[0].steps.min() > 0
+    assert saved[-1].tally.steps.min() > 0
     assert_same_bits(resumed, td.sweep(Corridor(), SARSA, episodes=20_000, runs=12))
 
 
@@ -124,6 +128,7 @@ def test_an_error_on_the_card_stops_the_sweep(card, monkeypatch):
     def fail(*_):
         raise RuntimeError("CUDA_ERROR_LAUNCH_FAILED")
 
+    td.sweep(Corridor(), SARSA, episodes=1, device="gpu")
     monkeypatch.setattr("host_card.HostStream.launch", fail)
     with pytest.raises(td.SweepError, match="LAUNCH_FAILED"):
         td.sweep(Corridor(), SARSA, episodes=1, device="gpu")
@@ -135,19 +140,19 @@ def test_the_c_library_is_refused_even_inside_a_loop(card, monkeypatch):
 
     program = counting(lambda table, at: table.at[at].set(jax.lax.fori_loop(0, at, root, table[0])))
     with pytest.raises(Unsupported, match="cbrt for a GPU"):
-        choose(program, engine="kernel", device="gpu", runs=1)
+        choose(program, work(1), engine="kernel", device="gpu")
     monkeypatch.setattr("jaxtd.engines.choose._xla", lambda _, device: f"XLA on {device}")
     with pytest.warns(UserWarning, match="XLA.*cbrt"):
-        assert choose(program, device="gpu", runs=1) == "XLA on gpu"
+        assert choose(program, work(1), device="gpu") == "XLA on gpu"
     approval.approve("Host card", 1_000)
-    assert type(choose(program, runs=10**6)).__name__ == "KernelEngine"
+    assert type(choose(program, work(10**6))).__name__ == "KernelEngine"
 
 
 def test_only_wide_sweeps_go_unasked_and_only_to_a_model_that_passed(card, monkeypatch):
     program = counting()
 
     def on_gpu(runs, **options):
-        return isinstance(choose(program, runs=runs, **options), cuda.CudaEngine)
+        return isinstance(choose(program, work(runs), **options), cuda.CudaEngine)
 
     assert not on_gpu(10**6)
     approval.approve("Another card", 1_000)
@@ -164,7 +169,7 @@ def test_only_wide_sweeps_go_unasked_and_only_to_a_model_that_passed(card, monke
 
 def test_a_marker_is_harmless_on_a_machine_without_the_card():
     approval.approve("Absent card", 1_000)
-    assert type(choose(counting(), runs=10**6)).__name__ == "KernelEngine"
+    assert type(choose(counting(), work(10**6))).__name__ == "KernelEngine"
 
 
 def test_without_a_marker_no_card_is_looked_for():

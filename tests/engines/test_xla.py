@@ -13,7 +13,7 @@ import pytest
 
 import jaxtd as td
 from jaxtd.engines.base import Program
-from jaxtd.engines.choose import choose
+from jaxtd.engines.choose import Work, choose
 from jaxtd.engines.xla import engine as xla
 from jaxtd.system.cores import usable_cores
 
@@ -152,12 +152,15 @@ for engine, compiles in ("auto", False), ("xla", True):
     python(code)
 
 
+WORK = Work(9, np.int32(50), lambda runs: np.int32(runs + 1))
+
+
 def test_auto_takes_the_kernel_and_engines_are_kept():
     program = collatz()
-    assert choose(program, runs=1).name == "kernel"
-    assert choose(program, runs=1) is choose(program, engine="kernel", runs=9)
-    assert choose(program, engine="xla", runs=1) is choose(program, engine="xla", runs=9)
-    assert choose(program, engine="xla", device="cpu", runs=1).workers == usable_cores()
+    assert choose(program, WORK).name == "kernel"
+    assert choose(program, WORK) is choose(program, WORK, engine="kernel")
+    assert choose(program, WORK, engine="xla") is choose(program, WORK, engine="xla")
+    assert choose(program, WORK, engine="xla", device="cpu").workers == usable_cores()
 
 
 def test_auto_falls_back_with_one_warning_and_kernel_raises():
@@ -170,16 +173,16 @@ def test_auto_falls_back_with_one_warning_and_kernel_raises():
         lambda *_: jnp.float32(0), lambda limit, _, x: x < limit, step, lambda *x: x[2],
         INTEGER, INTEGER,
     )  # fmt: skip
-    with pytest.warns(UserWarning, match=r"(?s)XLA.*(fft|complex).*test_xla_engine.py"):
-        engine = choose(program, runs=1)
+    with pytest.warns(UserWarning, match=r"(?s)XLA.*(fft|complex).*test_xla.py"):
+        engine = choose(program, WORK)
     assert complete(engine.batch(np.int32(5), np.int32([0])), 5) == [24]
     with warnings.catch_warnings(action="error"):
-        assert choose(program, runs=1) is engine
+        assert choose(program, WORK) is engine
     with pytest.raises(Unsupported, match="fft|complex"):
-        choose(program, engine="kernel", runs=1)
+        choose(program, WORK, engine="kernel")
 
 
 @pytest.mark.parametrize("bad", [{"engine": "numba"}, {"device": "abacus"}, {"device": []}])
 def test_bad_names(bad):
     with pytest.raises(ValueError, match=f"{next(iter(bad))} must be"):
-        choose(collatz(), runs=1, **bad)
+        choose(collatz(), WORK, **bad)

@@ -180,3 +180,32 @@ def test_arrays_and_outcome_lists_give_the_hand_worked_values():
 def test_bad_outcome_lists_are_named(outcomes, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         TabularMDP.from_outcomes(outcomes, **options)
+
+
+@pytest.mark.parametrize("actions", [2, 40])
+def test_arrays_in_any_memory_order(actions):
+    rng = np.random.default_rng(0)
+    transitions, rewards = rng.dirichlet(np.ones(3), (3, actions)), rng.normal(size=(3, actions))
+    legal = np.arange(actions) < np.array([[1], [2], [actions]])
+    plain, turned = (
+        td.sweep(
+            TabularMDP.from_arrays(order(transitions), order(rewards), legal=order(legal)),
+            td.Sarsa(alpha=0.5),
+            steps=50,
+        )
+        for order in (np.ascontiguousarray, np.asfortranarray)
+    )
+    assert turned.identical(plain)
+
+
+def test_a_random_mdp_is_what_it_says():
+    env = td.envs.RandomMDP(300, 3, seed=1, ending=0.2)
+    model = env.model()
+    np.testing.assert_allclose((model.probability * model.terminated).sum(-1), 0.2)
+    assert (model.reward[..., 0].mean(), model.reward[..., 0].std()) == pytest.approx(
+        (0, 1), abs=0.1
+    )
+    assert (td.envs.RandomMDP(300, 3, seed=1, ending=0.2).model().reward == model.reward).all()
+    assert (td.envs.RandomMDP(300, 3, seed=2).model().reward != model.reward).all()
+    td.check_env(td.envs.RandomMDP(5, 2), steps=20_000)
+    assert td.sweep(td.envs.RandomMDP(5, 2, ending=0), td.TD0(alpha=0.1), steps=999).episodes == 0

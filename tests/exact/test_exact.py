@@ -226,11 +226,11 @@ DECAYING = td.policies.EpsilonGreedy(td.schedules.Inverse())
         (lambda: solve(SMALL, epsilon=np.nan), "epsilon"),
         (lambda: solve(SMALL, gamma=td.vary([0.5, 1])), "one setting"),
         (lambda: solve("cliff"), "td.Env"),
-        (lambda: solve(deterministic([(7, 0)])), "out of range"),
-        (lambda: solve(deterministic([(END, np.inf)])), "not finite"),
-        (lambda: solve(SMALL._replace(probability=SMALL.probability / 2)), "sum to 1"),
+        (lambda: solve(deterministic([(7, 0)])), "7 is not one of"),
+        (lambda: solve(deterministic([(END, np.inf)])), "a reward is inf"),
+        (lambda: solve(SMALL._replace(probability=SMALL.probability / 2)), "sum to 0.5"),
         (lambda: solve(SMALL._replace(legal=~SMALL.legal)), "no legal action"),
-        (lambda: solve(SMALL._replace(start=np.ones(3))), "start has shape"),
+        (lambda: solve(SMALL._replace(start=np.ones(3))), "start must be"),
         (lambda: evaluate(SMALL, [2]), "action 2"),
         (lambda: evaluate(SMALL, np.eye(2)), "shape"),
         (lambda: evaluate(td.envs.MaximizationBias(), [5, 5]), "legal actions of state 0"),
@@ -242,3 +242,31 @@ DECAYING = td.policies.EpsilonGreedy(td.schedules.Inverse())
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("limit", [1, 2, 37, 5_000, 2**31 - 1])
+@pytest.mark.parametrize("gamma", [1, 0.9])
+def test_learned_value_heeds_the_time_limit(limit, gamma):
+    model = td.envs.TabularMDP.from_outcomes(
+        [[[(0.999, 0, 0, False), (0.001, 0, 1, True)]]]
+    ).model()
+    expected = 0.001 * (1 - (0.999 * gamma) ** limit) / (1 - 0.999 * gamma)
+    q, env = np.zeros((1, 1)), td.envs.TabularMDP(model, max_episode_steps=limit)
+    assert learned_value(env, q, gamma=gamma).item() == pytest.approx(expected, rel=1e-9)
+    assert learned_value(model, q, 0, gamma, max_episode_steps=limit) == pytest.approx(expected)
+
+
+def test_a_time_limit_ends_a_policy_that_would_not():
+    q = np.zeros((48, 4))
+    q[:, 0] = 1
+    value = learned_value(td.envs.CliffWalking(), q, max_episode_steps=10**9 + 7)
+    assert value == -(10**9 + 7) and not value.never_ends
+
+
+def test_learned_value_is_what_greedy_runs_earn_on_the_lake():
+    lake = td.envs.from_gymnasium("FrozenLake-v1", map_name="8x8")
+    q = solve(lake, gamma=0.99).q
+    agent = td.QLearning(alpha=0, epsilon=0, initial_value=q)
+    earned = td.sweep(lake, agent, episodes=500, runs=100, record=()).mean_return.mean()
+    assert learned_value(lake, q).item() == pytest.approx(earned, abs=0.01)
+    assert learned_value(lake.model(), q) > earned + 0.02

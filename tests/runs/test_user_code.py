@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import jaxtd as td
-from jaxtd.cli.parsing import build_agents, build_env
 
 SARSA = td.Sarsa(alpha=0.5)
 
@@ -142,15 +141,3 @@ def test_callbacks_see_only_steps_that_happen():
     with pytest.warns(UserWarning, match="XLA"):
         td.sweep(line_with(step=step), SARSA, steps=2)
     assert seen == [0, 1]
-
-
-def test_the_command_line_reads_no_as_false_and_adds_up_repeated_grids():
-    lake = build_env("FrozenLake-v1", ["is_slippery=no"])
-    assert set(lake.model().probability.ravel()) <= {0, 1}
-    assert build_agents(["sarsa"], alpha=["0.1", "0.5"])["sarsa"].alpha.values == (0.1, 0.5)
-
-
-def test_one_setting_keeps_its_whole_interval():
-    score = td.sweep(td.envs.CliffWalking(), SARSA, episodes=5, runs=8).mean_return
-    best, plain = td.stats.best(score), td.stats.mean_interval(score)
-    assert (best.low, best.high) == pytest.approx((float(plain.low), float(plain.high)))

@@ -206,3 +206,9 @@ RUNS = xr.DataArray([1.0, 2, 4], {"run": [0, 1, 2]})
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_one_setting_keeps_its_whole_interval():
+    score = td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=5, runs=8).mean_return
+    best, plain = td.stats.best(score), td.stats.mean_interval(score)
+    assert (best.low, best.high) == pytest.approx((float(plain.low), float(plain.high)))

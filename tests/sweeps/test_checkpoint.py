@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import shutil
 import sqlite3
@@ -6,9 +7,20 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, output_of, python, recut
+from sweep_problems import (
+    SARSA,
+    Conveyor,
+    Corridor,
+    assert_same_bits,
+    ctrl_c_at,
+    output_of,
+    python,
+    recut,
+)
 
 import jaxtd as td
+from jaxtd.sweeps.execute.checkpoint import Checkpoint
+from jaxtd.sweeps.execute.plan import Plan
 
 
 def sweep(**changes):
@@ -49,17 +61,17 @@ def test_ctrl_c_inside_a_run_loses_nothing(engine, changes, tmp_path, monkeypatc
     recut(monkeypatch, batch_runs=20, on_advance=ctrl_c_at(2))
     with pytest.raises(KeyboardInterrupt):
         sweep(checkpoint=path, **changes)
-    assert execute(path, "SELECT block FROM pieces WHERE kind = 2") == [(0,)]
+    assert execute(path, "SELECT block FROM parts WHERE kind = 2") == [(0,)]
 
     monkeypatch.undo()
     resumed = []
-    run_block = td.sweeps.driver.run_block
+    begin = Plan.begin
 
-    def watch(request, block, saved, *rest, **options):
+    def watch(plan, block, saved):
         resumed.append(saved is not None)
-        return run_block(request, block, saved, *rest, **options)
+        return begin(plan, block, saved)
 
-    monkeypatch.setattr(td.sweeps.driver, "run_block", watch)
+    monkeypatch.setattr(Plan, "begin", watch)
     assert_same_bits(sweep(checkpoint=path, **changes), expected)
     assert sorted(resumed) == [False, True]
 
@@ -140,8 +152,8 @@ def test_a_damaged_file_is_refused(path, damage):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("DELETE FROM pieces WHERE kind = 0 AND page = 1", "records are missing"),
-        ("PRAGMA user_version = 2", "format 2"),
+        ("DELETE FROM parts WHERE kind = 0 AND page = 1", "records are missing"),
+        ("PRAGMA user_version = 3", "format 3"),
         ("PRAGMA application_id = 0", "not a jaxtd checkpoint"),
     ],
 )
@@ -155,6 +167,97 @@ def test_a_checkpoint_in_use_is_refused(path):
         db.execute("BEGIN EXCLUSIVE")
         with pytest.raises(ValueError, match="in use"):
             sweep(checkpoint=path)
+
+
+def test_a_refused_sweep_leaves_the_first_one_its_lock(path):
+    code = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN EXCLUSIVE')"
+    with contextlib.closing(Checkpoint(path)):
+        for intruder in (lambda: sweep(checkpoint=path), lambda: td.load(path)):
+            with pytest.raises(ValueError, match="in use"):
+                intruder()
+        assert "database is locked" in output_of(python(code, path))
+
+
+def test_load_opens_a_finished_checkpoint(path):
+    before = path.read_bytes()
+    assert td.load(path).identical(sweep())
+    assert path.read_bytes() == before
+
+
+SHORT = [
+    {"agent": {"a": SARSA, "b": td.Sarsa(alpha=td.vary([0.1]))}, "runs": [9, 4, 2], "episodes": 9},
+    {"reduce": True, "episodes": None, "steps": 90, "every": 20, "runs": 60},
+    {"episodes": None, "steps": 90},
+]
+
+
+def half_done(path, **changes):
+    """Write a checkpoint that lacks its first block, and return the whole result."""
+    whole = sweep(checkpoint=path, **changes)
+    execute(path, "DELETE FROM parts WHERE block = 0")
+    return whole
+
+
+@pytest.mark.parametrize("changes", SHORT)
+def test_load_gives_the_finished_runs_with_their_labels(changes, tmp_path, monkeypatch):
+    recut(monkeypatch)
+    whole = half_done(tmp_path / "checkpoint", **changes)
+    loaded = td.load(tmp_path / "checkpoint").reindex_like(whole)
+    assert 0 < loaded.finished.sum() < whole.steps.count()
+    assert loaded.q.equals(whole.q.where(loaded.finished))
+    assert loaded.attrs == whole.attrs
+    if "reduce" in changes:
+        assert loaded.reward_count.equals(loaded.finished.sum("run"))
+
+
+def upgrade(monkeypatch):
+    monkeypatch.setattr("jaxtd.sweeps.plan.provenance._source_hash", lambda: "a later jaxtd")
+    monkeypatch.setattr("jaxtd.runs.programs.Traced.digest", property(lambda x: str(x.state)))
+    monkeypatch.setattr("jaxtd.runs.programs._by_digest", collections.OrderedDict())
+
+
+@pytest.mark.parametrize("changes", SHORT)
+def test_a_checkpoint_goes_on_after_an_upgrade_that_keeps_the_bits(changes, tmp_path, monkeypatch):
+    recut(monkeypatch)
+    whole = half_done(tmp_path / "checkpoint", **changes)
+    upgrade(monkeypatch)
+    assert sweep(checkpoint=tmp_path / "checkpoint", **changes).identical(whole)
+    recut(monkeypatch, on_advance=lambda: 1 / 0)
+    assert sweep(checkpoint=tmp_path / "checkpoint", **changes).identical(whole)
+
+
+@pytest.mark.parametrize("changes", SHORT)
+def test_an_upgrade_that_changes_the_bits_hands_back_the_runs(changes, tmp_path, monkeypatch):
+    path = tmp_path / "checkpoint"
+    recut(monkeypatch)
+    half_done(path, **changes)
+    before = path.read_bytes()
+    upgrade(monkeypatch)
+    monkeypatch.setattr(td.Sarsa, "next_value", td.QLearning.next_value)
+    with pytest.raises(td.SweepError, match="another version.*untouched") as caught:
+        sweep(checkpoint=path, **changes)
+    assert caught.value.results.identical(td.load(path))
+    assert path.read_bytes() == before
+
+
+def test_nothing_is_stored_whole_that_sqlite_would_refuse(tmp_path, monkeypatch):
+    path = tmp_path / "checkpoint"
+    monkeypatch.setattr("jaxtd.sweeps.execute.checkpoint.PART_BYTES", 500)
+    whole = sweep(checkpoint=path, episodes=200)
+    assert execute(path, "SELECT max(length(data)), max(part) > 2 FROM parts") == [(500, True)]
+    assert td.load(path).identical(whole)
+    execute(path, "DELETE FROM parts WHERE block = 0 AND kind = 0 AND part = 1")
+    assert_refused(path, "records are missing", episodes=200)
+
+
+def test_a_failed_sweep_goes_on_once_failures_are_marked(tmp_path):
+    call = {"env": Conveyor(length=td.vary([3, 20])), "agent": td.TD0(alpha=0.5), "episodes": 2}
+    path = tmp_path / "checkpoint"
+    with pytest.raises(td.SweepError):
+        sweep(checkpoint=path, **call)
+    marked = sweep(checkpoint=path, on_failure="mark", **call)
+    assert marked.identical(sweep(on_failure="mark", **call)) and td.load(path).identical(marked)
+    assert_refused(path, "holds failed runs", **call)
 
 
 def test_kills_at_random_moments():

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -84,3 +85,32 @@ def test_bad_arguments(ds, tmp_path):
         td.save(ds, tmp_path)
     with pytest.raises(TypeError, match="dataset and then a path"):
         td.save(tmp_path / "sweep.nc", ds)
+
+
+def test_any_damage_is_refused(ds, tmp_path):
+    path, rng = tmp_path / "sweep.nc", np.random.default_rng(0)
+    td.save(ds, path)
+    data = path.read_bytes()
+    places = [*range(50), *rng.integers(len(data), size=300), *range(len(data) - 50, len(data))]
+    flipped = [data[:k] + bytes([data[k] ^ 1 << k % 8]) + data[k + 1 :] for k in places]
+    for damaged in [*flipped, data[:-1], data[:-4096] + bytes(4096), data + b"\n"]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            td.load(path)
+
+
+def test_a_lost_chunk_is_refused_in_a_file_without_a_seal(tmp_path):
+    path, data = tmp_path / "sweep.nc", FORMAT_1.read_bytes()
+    # After this mark, a node of a chunk index gives its kind, its level and its number of entries.
+    nodes = [found.start() for found in re.finditer(b"TREE\x01", data)]
+    assert nodes
+    for node in nodes:
+        path.write_bytes(data[: node + 6] + b"\0" + data[node + 7 :])
+        with pytest.raises(ValueError, match="damaged"):
+            td.load(path)
+
+
+def test_a_file_that_xarray_has_written_again_still_loads(ds, tmp_path):
+    td.save(ds, tmp_path / "first.nc")
+    xr.load_dataset(tmp_path / "first.nc").to_netcdf(tmp_path / "second.nc", engine="h5netcdf")
+    assert td.load(tmp_path / "second.nc").identical(ds)

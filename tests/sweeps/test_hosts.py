@@ -15,17 +15,17 @@ jax.distributed.initialize(
     heartbeat_timeout_seconds=20,
 )
 import jaxtd as td
-import jaxtd.sweeps.execute.driver as driver
+from jaxtd.sweeps.execute.driver import Driver
 from sweep_problems import SARSA, Corridor
 
 def sweep(**options):
     return td.sweep(Corridor(), SARSA, episodes=20_000, runs=50, **options)
 
-run_block, blocks = driver.run_block, []
+run_block, blocks = Driver._run_block, []
 """
 
 SHARE = """
-driver.run_block = lambda *a, **k: blocks.append(a[1].number) or run_block(*a, **k)
+Driver._run_block = lambda *a, **k: blocks.append(a[1].number) or run_block(*a, **k)
 td.save(sweep(reduce=True), f"{folder}/reduced{rank}.nc")
 print("blocks:", sorted(blocks))
 td.save(sweep(), f"{folder}/full{rank}.nc")
@@ -44,7 +44,7 @@ def fatal(*arguments, **options):
         yield piece
 
 if rank == 1:
-    driver.run_block = fatal
+    Driver._run_block = fatal
 try:
     sweep(checkpoint=f"{folder}/checkpoint")
 except td.SweepError as error:

@@ -19,7 +19,8 @@ from sweep_problems import (
 )
 
 import jaxtd as td
-import jaxtd.sweeps.execute.blocks
+from jaxtd.engines.choose import choose
+from jaxtd.sweeps.execute import blocks
 
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 TD0 = td.TD0(alpha=0.5)
@@ -140,25 +141,23 @@ def test_control_and_prediction_share_a_sweep():
 
 
 @both_engines
-def test_new_values_compile_nothing(engine):
-    traces = []
+def test_new_values_compile_nothing(engine, monkeypatch):
+    engines = set()
 
-    class Counted(Conveyor):
-        def step(self, state, action, key):
-            traces.append(1)
-            return super().step(state, action, key)
+    def noted(*arguments, **options):
+        engines.add(choose(*arguments, **options))
+        return choose(*arguments, **options)
 
     def sweep(env, agent, **options):
         return td.sweep(env, agent, engine=engine, **options)
 
-    sweep(Counted(length=td.vary([2, 3])), td.TD0(alpha=0.1), episodes=300, runs=4)
-    before = len(traces)
-    env = Counted(length=td.vary([4, 5, 6]), reward=np.float32(2))
+    monkeypatch.setattr("jaxtd.sweeps.execute.plan.choose", noted)
+    sweep(Conveyor(reward=td.vary([2, 3])), td.TD0(alpha=0.1), episodes=300, runs=4)
+    env = Conveyor(reward=np.float32(2))
     sweep(env, td.TD0(alpha=td.vary([0.2, 0.3]), gamma=0.9), episodes=900, seed=9)
     agents = {"a": td.TD0(alpha=1), "b": td.TD0(alpha=np.array(0.7), initial_value=3)}
-    ds = sweep(env, agents, steps=60, runs=2)
-    assert len(traces) == before
-    assert ds.mean_return.sel(agent="a", run=0).values.tolist() == [8, 10, 12]
+    assert (sweep(env, agents, steps=60, runs=2).mean_return == 6).all()
+    assert len(engines) == 1
 
 
 def test_new_tables_are_data_too():
@@ -192,15 +191,17 @@ def test_reduce_with_more_settings_than_a_block_holds():
 
 
 @both_engines
-def test_a_fault_names_its_run_and_keeps_the_finished_ones(engine):
+def test_a_fault_names_its_run_and_keeps_the_finished_ones(engine, monkeypatch):
+    recut(monkeypatch)  # With one worker, the short conveyor is done before the long one begins.
     env = Conveyor(length=td.vary([3, 20]))
-    with pytest.raises(td.SweepError, match="TD0, length=20, run 4, after 8 .*range") as caught:
+    message = 'TD0, length=20, run 4, after 8 .*range.*on_failure="mark"'
+    with pytest.raises(td.SweepError, match=message) as caught:
         td.sweep(env, TD0, episodes=2, runs=[4], engine=engine)
     so_far = pickle.loads(pickle.dumps(caught.value)).results.sel(run=4)
-    assert not so_far.finished.sel(length=20)
+    assert so_far.finished.values.tolist() == [True, False]
     assert so_far.v.sel(length=20).isnull().all()
     assert so_far.episode_length.sel(length=20).isnull().all()
-    assert (so_far.steps.where(so_far.finished, 6) == 6).all()
+    assert so_far.episode_length.sel(length=3).values.tolist() == [3, 3]
 
 
 def test_a_value_that_overflows_is_a_fault():
@@ -226,9 +227,11 @@ def test_the_guard_applies_to_episode_budgets_only(monkeypatch):
 
 def test_one_endless_run_stops_a_wide_sweep(monkeypatch):
     stepped = []
-    totals = jaxtd.sweeps.execute.blocks.totals
+    conclude = blocks.conclude
     monkeypatch.setattr(
-        "jaxtd.sweeps.execute.blocks.totals", lambda run: stepped.append(run.steps) or totals(run)
+        blocks,
+        "conclude",
+        lambda run, *rest: stepped.append(run.tally.steps) or conclude(run, *rest),
     )
     with pytest.raises(td.SweepError, match="after 10,000,000 steps.*max_episode_steps"):
         td.sweep(Treadmill(), TD0, episodes=1, runs=5_000)
@@ -257,8 +260,8 @@ def test_a_state_may_hold_a_key(engine):
 
 
 def test_running_out_of_steps_is_an_error(monkeypatch):
-    for module in ("budget", "blocks"):
-        monkeypatch.setattr(f"jaxtd.sweeps.{module}.MAX_STEPS", 100)
+    for module in ("budget", "outcome"):
+        monkeypatch.setattr(f"jaxtd.runs.{module}.MAX_STEPS", 100)
     with pytest.raises(td.SweepError, match="after 100 steps.*the most one can take"):
         td.sweep(Conveyor(), TD0, episodes=50)
 
@@ -324,7 +327,14 @@ def test_progress_goes_to_stderr_when_asked(capsys):
         ({"agent": [SARSA]}, "agent must be"),
         ({"agent": {}}, "agent.*empty"),
         ({"agent": {1: SARSA}}, "agent.*strings"),
-        ({"agent": {"a": SARSA, "b": td.Sarsa(alpha=td.vary([0.1]))}}, "'alpha'.*name="),
+        ({"every": 0}, "every must be between"),
+        ({"on_failure": "ignore"}, "on_failure must be"),
+        ({"env": {}}, "env.*empty"),
+        ({"env": td.per_run(lambda run: run)}, "env must be"),
+        ({"env": Corridor(size=0)}, "num_states must be between"),
+        ({"env": Corridor(size=2**31)}, "num_states must be between"),
+        ({"env": Corridor(size=2**30)}, "num_states × num_actions is 2,147,483,648"),
+        ({"agent": td.TD0(alpha=0.1), "record": "greedy_return"}, "needs action values"),
         ({"env": Corridor(slip=td.vary(ALPHA.values, name="alpha"))}, "'alpha'.*name="),
         ({"env": Corridor(slip=td.vary([0.1], name="run"))}, "'run'.*name="),
         ({"env": Corridor(slip={0.1})}, "slip holds a set"),
@@ -359,11 +369,11 @@ def test_a_mistake_in_the_last_agent_comes_before_any_work(monkeypatch):
 def test_curves_that_outgrow_memory_stop_a_step_budget(monkeypatch):
     import psutil
 
-    little = psutil.virtual_memory()._replace(available=5_000)
+    little = psutil.virtual_memory()._replace(available=40_000)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
     monkeypatch.setattr("jaxtd.system.memory.ALWAYS_FITS", 0)
     with pytest.raises(td.SweepError, match="GB.*Record less") as caught:
-        td.sweep(Conveyor(), TD0, steps=9_000)
+        td.sweep(Conveyor(), TD0, steps=90_000)
     assert not caught.value.results.finished.any()
 
 
