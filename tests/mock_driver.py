@@ -11,8 +11,8 @@ import traceback
 from ctypes import c_int, c_uint64, c_void_p
 
 from host_card import RUBBISH, HostCard, Memory
-from jaxtd.kernel.cuda import card
 
+from jaxtd.kernel.back.cuda import card
 from jaxtd.kernel.back.cuda.ptx import ptx
 
 SOURCE = """

@@ -70,7 +70,7 @@ def test_a_checkpoint_whose_jobs_have_changed_gives_its_runs(tmp_path):
 def test_a_checkpoint_of_rounded_values_gives_its_runs_under_those(tmp_path):
     with pytest.raises(td.SweepError, match="other values") as caught:
         td.sweep(**golden.CHECKPOINTS["rounded"], checkpoint=copy_of("rounded", tmp_path))
-    assert caught.value.results.mean_return.sel(reward=1.0) == 3
+    assert (caught.value.results.mean_return.sel(reward=1.0) == 3).all()
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class MonteCarlo(Prediction):
         in_order = counts_visits(self.alpha)
         share = (alpha if in_order else alpha * keep) / memory.discount
         earlier = 1 - alpha if in_order else 1
-        row = (
+        row: tuple[Array, ...] = (
             keep * (1 - alpha),
             known * earlier - share * memory.gathered,
             weight * earlier + share,

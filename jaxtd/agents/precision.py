@@ -29,7 +29,7 @@ class _FineExponential(Exponential):
 
 def takes_small_steps(agent: Any) -> Any:
     """Return whether α may be small, for each setting if its fields are `Column`s."""
-    small = np.False_
+    small: Any = np.False_
     for part in filter(_is_tabular, jax.tree.leaves(agent, _is_tabular)):
         alpha = _known(part.alpha)
         small = small | (alpha is None or (alpha > 0) & (alpha.astype(np.float32) < SMALL_STEP))

@@ -53,7 +53,7 @@ def split_names(given: Iterable[str]) -> list[str]:
 
 def built_in_agents() -> dict[str, type]:
     """Return every agent that jaxtd exports, by its name on the command line."""
-    exported = (getattr(td, name) for name in td.__all__ if name[0].isupper())
+    exported = (getattr(td, name) for name in dir(td) if name[0].isupper())
     kinds = [
         kind for kind in exported if issubclass(kind, td.Agent) and not inspect.isabstract(kind)
     ]

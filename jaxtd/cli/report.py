@@ -63,9 +63,7 @@ def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     table.assign(runs=ds.sizes["run"]).to_csv(csv, index=False)
     if score.reason:
         print(score.reason)
-    print(
-        f"{score.values.name} over {ds.sizes['run']:,} runs, with 95% intervals ({ds.engine} engine)"
-    )
+    print(f"{score.values.name} over {ds.run.size:,} runs, with 95% intervals ({ds.engine} engine)")
     print(_rounded(table).to_string(index=False, max_rows=MOST_ROWS))
     if cut := int(ds.truncations.sum()):
         print(f"The time limit ended {cut:,} of {int(ds.episodes.sum()):,} episodes.")

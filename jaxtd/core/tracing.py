@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxtd.system.forks import require_xla
 from jaxtd.system.jax_internals import with_options
 
 RANDOM_OPTIONS = {
@@ -39,6 +40,7 @@ def afresh() -> Iterator[None]:
     JAX keeps the trace of each function that `jit`, `cond` or a loop is given, with whatever
     its globals held at the time.
     """
+    require_xla()
     with _occasion(next(_occasions)), with_standard_randomness():
         yield
 

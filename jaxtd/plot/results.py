@@ -114,7 +114,7 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
         raise ValueError(f"a heat map has two dimensions; choose among {others} with .sel(...)")
     score = score.isel(dict.fromkeys(others, 0)).sortby([y, x])
     score = score if "run" in score.dims else score.expand_dims("run")
-    missing = (~np.isfinite(score) & labels.tried(score)).sum("run")
+    missing = (~(abs(score) < np.inf) & labels.tried(score)).sum("run")
     cells = xr.Dataset({"mean": score.mean("run", skipna=False), "missing": missing})
     cells = with_own_place(with_own_place(cells, x), y).transpose(y, x)
     mean = cells["mean"]

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxtd.engines.xla.predication import any_calls_host
+from jaxtd.system.forks import require_xla
 from jaxtd.system.jax_internals import lower
 
 
@@ -30,7 +31,7 @@ class Frozen:
         self._checksums = self._read_checksums()
 
     def is_self_contained(self) -> bool:
-        """Return whether its text says all that it does: it calls no Python, and holds no tracer."""
+        """Return whether its text says all: it calls no Python, and holds no tracer."""
         traced = any(isinstance(x, jax.core.Tracer) for x in self._constants)
         return not (traced or any_calls_host(self._jaxpr.jaxpr))
 
@@ -53,6 +54,7 @@ def digest(parts: Sequence[Frozen]) -> str:
     def together(*arguments: Any) -> list[Any]:
         return [part.function(*own) for part, own in zip(parts, arguments, strict=True)]
 
+    require_xla()
     lowered, constants = lower(jax.jit(together).trace(*(part.arguments for part in parts)))
     hashed = hashlib.sha256(lowered.as_text().encode())
     for constant in constants:
@@ -64,7 +66,7 @@ def _constants(closed: Any) -> Iterator[Any]:
     jaxpr = getattr(closed, "jaxpr", closed)
     yield from getattr(closed, "consts", ())
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (x.val for x in atoms if isinstance(x, core.Literal) and x.aval.shape)
+    yield from (x.val for x in atoms if isinstance(x, core.Literal) and np.ndim(x.val))
     for parameter in (value for equation in jaxpr.eqns for value in equation.params.values()):
         for each in parameter if isinstance(parameter, tuple) else (parameter,):
             if isinstance(each, core.Jaxpr | core.ClosedJaxpr):

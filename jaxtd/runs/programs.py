@@ -120,7 +120,7 @@ def _trace_users(order: _Order) -> Traced:
     with afresh():
         if _trace(order).digest != traced.digest:
             raise ValueError(
-                f"your code does something else each time it is traced. Most likely it {FROZEN_DRAW}"
+                f"your code differs each time it is traced. Most likely it {FROZEN_DRAW}"
             )
     with _lock:
         _by_digest[key] = traced
@@ -155,7 +155,8 @@ def _trace(order: _Order) -> Traced:
         lambda shared, inputs, run: running(run, shared.limits),
         step.function,
         finish.function,
-        *given,
+        shared=given[0],
+        inputs=given[1],
         milestones=lambda run: run.tally.episodes,
     )
     return Traced(program, (start, step, finish), run, order.slots, finish.shapes)

@@ -72,8 +72,10 @@ class Task:
         streams, act_key, learn_key = run.streams.agent_keys()
         update = self._learn(run.memory, transition, learn_key)
         tally = _counted(run.tally, transition)
-        learned = (jnp.asarray(x, jnp.float32) for x in (update.target, update.error, update.value))
-        moment = Moment(transition, outcome, update.memory, *learned, tally, streams)
+        target, error, value = (
+            jnp.asarray(x, jnp.float32) for x in (update.target, update.error, update.value)
+        )
+        moment = Moment(transition, outcome, update.memory, target, error, value, tally, streams)
         observation = self.world.observe(state, tally.steps, tally.episodes)
         action = self._next_action(moment, update, observation, act_key)
         notes, records, overflow = self.recorder.note(self.scene, moment, run.notes, run.records)

@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -79,7 +80,7 @@ def _reduced(ds: xr.Dataset, name: str, confidence: float) -> xr.Dataset:
 def _with_gaps_explained(summary: xr.Dataset, ds: xr.Dataset, name: str) -> xr.Dataset:
     """Warn of NaN, except on a step clock before each run has ended its first episode."""
     clock = "step" if "step" in summary.dims else "episode"
-    gaps = ~np.isfinite(summary["mean"]) & tried(summary)
+    gaps: Any = ~np.isfinite(summary["mean"]) & tried(summary)
     if clock == "step":
         begun = (~gaps).cumsum(clock) > 0
         gaps &= begun | ~begun.isel(step=-1, drop=True)

@@ -42,7 +42,7 @@ def originals(grid: xr.DataArray) -> np.ndarray:
     )
 
 
-def setting_at(grid: xr.DataArray, position: int) -> dict[str, Any]:
+def setting_at(grid: xr.DataArray, position: int | np.integer) -> dict[str, Any]:
     """Return the labels at a flat position, less those that the agent did not vary."""
     one = grid[np.unravel_index(position, grid.shape)]
     return {str(dim): one[dim].item() for dim in grid.dims if not lacks(one, dim)}

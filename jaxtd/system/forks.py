@@ -1,4 +1,4 @@
-"""XLA's threads do not survive a fork, and a child that waited for them would wait for ever."""
+"""The threads that lower and run JAX code do not survive a fork. A child would wait for ever."""
 
 import os
 import sys

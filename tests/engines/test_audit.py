@@ -172,7 +172,7 @@ LAST_BITS = {
     "a softmax": lambda key: low_bit(
         jax.nn.log_softmax(draw(key, (5,)))[0] + jax.nn.gelu(draw(key))
     ),
-    "other draws": lambda key: jax.random.poisson(key, 30.0) + jax.random.beta(key, 0.5, 2.0),
+    "other draws": lambda key: jax.random.logistic(key) + jax.random.beta(key, 0.5, 2.0),
     "a long loop": lambda key: low_bit(
         lax.fori_loop(0, 5_000, lambda _, x: x * 0.999 + 0.01, draw(key))
     ),

@@ -267,6 +267,6 @@ def test_learned_value_is_what_greedy_runs_earn_on_the_lake():
     lake = td.envs.from_gymnasium("FrozenLake-v1", map_name="8x8")
     q = solve(lake, gamma=0.99).q
     agent = td.QLearning(alpha=0, epsilon=0, initial_value=q)
-    earned = td.sweep(lake, agent, episodes=500, runs=100, record=()).mean_return.mean()
+    earned = td.sweep(lake, agent, episodes=500, runs=100, record=()).mean_return.mean().item()
     assert learned_value(lake, q).item() == pytest.approx(earned, abs=0.01)
     assert learned_value(lake.model(), q) > earned + 0.02

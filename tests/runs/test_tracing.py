@@ -163,10 +163,8 @@ def test_jaxs_own_settings_change_nothing(engine, tmp_path):
     code = """
 import sys, jax, jaxtd as td
 from sweep_problems import SARSA, paying
-envs = {
-    "ours": td.envs.MaximizationBias(),
-    "own": paying(lambda key: jax.random.gumbel(key) + jax.random.randint(jax.random.key(1), (), 0, 99)),
-}
+own = paying(lambda key: jax.random.gumbel(key) + jax.random.uniform(jax.random.key(1)))
+envs = {"ours": td.envs.MaximizationBias(), "own": own}
 td.save(td.sweep(envs, SARSA, episodes=9, engine=sys.argv[2]), sys.argv[1])
 """
     odd = {"JAX_THREEFRY_PARTITIONABLE": "0", "JAX_DEFAULT_PRNG_IMPL": "rbg"}

@@ -21,6 +21,7 @@ from sweep_problems import (
 import jaxtd as td
 from jaxtd.engines.choose import choose
 from jaxtd.sweeps.execute import blocks
+from jaxtd.system.memory import require_memory
 
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 TD0 = td.TD0(alpha=0.5)
@@ -367,13 +368,12 @@ def test_a_mistake_in_the_last_agent_comes_before_any_work(monkeypatch):
 
 
 def test_curves_that_outgrow_memory_stop_a_step_budget(monkeypatch):
-    import psutil
+    def require_little(size, way_out):
+        require_memory(size * (10**12 if size > 5_000 else 1), way_out)
 
-    little = psutil.virtual_memory()._replace(available=40_000)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
-    monkeypatch.setattr("jaxtd.system.memory.ALWAYS_FITS", 0)
+    monkeypatch.setattr("jaxtd.sweeps.results.schema.require_memory", require_little)
     with pytest.raises(td.SweepError, match="GB.*Record less") as caught:
-        td.sweep(Conveyor(), TD0, steps=90_000)
+        td.sweep(Conveyor(), TD0, steps=9_000)
     assert not caught.value.results.finished.any()
 
 

@@ -19,7 +19,7 @@ def work(way):
 
 def in_a_child(*ways):
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        print(pool.map_async(work, ways).get(120))
+        print(pool.map_async(work, ways).get(60))
 
 in_a_child("xla")
 work("xla") if sys.argv[1] == "jaxtd" else jax.numpy.ones(3).sum().item()
@@ -30,4 +30,4 @@ in_a_child("xla", "train", "kernel")
 @pytest.mark.skipif(not os.path.isdir("/proc"), reason="forks as on Linux")
 @pytest.mark.parametrize("parent_used", ["jaxtd", "jax alone"])
 def test_a_forked_child_works_or_names_spawn(parent_used):
-    assert output_of(python(CODE, parent_used)) == "[5]\n[True, True, 5]\n"
+    assert output_of(python(CODE, parent_used)) == "[5]\n[True, True, True]\n"

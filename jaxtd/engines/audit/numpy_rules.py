@@ -109,7 +109,7 @@ def _scatter(combine: Any, x: Array, indices: Array, updates: Array, **params: A
         return NotImplemented
     window = numbers.update_window_dims
     updates = np.moveaxis(updates, window, range(-len(window), 0))
-    updates = np.expand_dims(updates, [axis - x.ndim for axis in numbers.inserted_window_dims])
+    updates = np.expand_dims(updates, tuple(axis - x.ndim for axis in numbers.inserted_window_dims))
     axes = numbers.scatter_dims_to_operand_dims
     places, fits = _places(x, indices, axes, updates.shape[-x.ndim :])
     kept = np.broadcast_to(fits | (params["mode"] == lax.GatherScatterMode.CLIP), updates.shape)

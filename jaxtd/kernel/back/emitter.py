@@ -195,9 +195,9 @@ class Emitter:
     def _store_masked(self, mask: Node, stores: Sequence[Node]) -> None:
         code, lanes, slots = self.code, self.lanes, []
         for store in stores:
-            _, _, base, value = store.args
-            positions = lanes.slot(INDEX, self._positions(buffer_of(store), base))
-            slots.append((*store.detail, positions, lanes.slot(value.dtype, self._value(value))))
+            (_, _, base, value), (buffer, offset) = store.args, store.detail
+            positions = lanes.slot(INDEX, self._positions(buffer, base))
+            slots.append((buffer, offset, positions, lanes.slot(value.dtype, self._value(value))))
         with lanes.each_lane(self._meeting([(mask, True)])) as lane:
             for buffer, offset, positions, values in slots:
                 type_ = scalar_type(buffer.dtype)

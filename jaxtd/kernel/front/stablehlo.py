@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxtd.kernel.errors import Unsupported
+from jaxtd.system.forks import require_xla
 from jaxtd.system.jax_internals import ir, lower, passmanager, stablehlo
 
 DTYPES = {
@@ -93,6 +94,7 @@ class Module:
     """The StableHLO of a traced function."""
 
     def __init__(self, traced: Any) -> None:
+        require_xla()
         lowered, self.constants = lower(traced)
         self._module = lowered.compiler_ir("stablehlo")
         _register_passes()

@@ -62,7 +62,10 @@ class BlockRun:
         self.page, state = 0, None
         if saved is not None:
             names, structure = _names(job.traced.state), jax.tree.structure(job.traced.state)
-            self.page, state = saved.page, structure.unflatten(map(saved.arrays.get, names))
+            self.page, state = (
+                saved.page,
+                jax.tree.unflatten(structure, map(saved.arrays.get, names)),
+            )
         self.inputs = job.inputs(np.arange(block.start, block.stop))
         self.batch = engine.batch(job.shared, self.inputs, state)
         recorder = request.recorder
@@ -132,7 +135,7 @@ class BlockRun:
         recorder, first = self.request.recorder, self.page * self.slots
         recorded = np.asarray(recorder.recorded(run)) - first
         filled = max(self.points - first if self.points else int(recorded.max()), 0)
-        page = {name: kept[:, :filled] for name, kept in run.records.items()}
+        page: dict[str, Any] = {name: kept[:, :filled] for name, kept in run.records.items()}
         if self.points and self.request.marks_failures and run.fault.any():
             unreached = np.arange(min(filled, self.slots)) >= recorded[:, None]
             page = {name: blank(x.astype(np.float32), unreached, None) for name, x in page.items()}
@@ -147,7 +150,7 @@ class BlockRun:
         return Problem(row, int(run.tally.steps[row]), int(faults[row]))
 
     def _endless(self, run: Run, shared: Shared, stop: threading.Event) -> Problem | None:
-        """Step a copy of one run to its episode's end. Together, endless runs would take minutes."""
+        """Step a copy of one run to its episode's end. Together, endless runs take minutes."""
         if not (self.may_be_endless and run.tally.episode_length.max() > SUSPECT_EPISODE):
             return None
         self.may_be_endless, row = False, int(run.tally.episode_length.argmax())

@@ -31,8 +31,8 @@ CREATE TABLE parts (
 )"""
 # Format 1 had a table for the header and one for the pieces, each in one part.
 _PARTS = {
-    1: "(SELECT -1 AS block, 0 AS kind, 0 AS page, 0 AS part, 1 AS parts, checksum, data FROM sweep "
-    "UNION ALL SELECT block, kind, page, 0, 1, checksum, data FROM pieces)",
+    1: "(SELECT -1 AS block, 0 AS kind, 0 AS page, 0 AS part, 1 AS parts, checksum, data "
+    "FROM sweep UNION ALL SELECT block, kind, page, 0, 1, checksum, data FROM pieces)",
     2: "parts",
 }
 

@@ -94,7 +94,7 @@ def _jobs(
             def column(grid: Vary, rows: Rows = rows) -> Any:
                 values = np.array(axes[str(grid.name)])[rows.positions[str(grid.name)]]
                 if grid.name in constant:
-                    return grid.values[rows.positions[grid.name][0]]
+                    return grid.values[rows.positions[str(grid.name)][0]]
                 whole = bool if values.dtype == bool else np.int32
                 return Column(values.astype(np.float32 if _is_real(grid) else whole))
 

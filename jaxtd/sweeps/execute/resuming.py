@@ -1,7 +1,7 @@
 """Whether a checkpoint belongs to this sweep, and whether it can go on after an upgrade."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ RUNS_TO_REPEAT = 8
 def take_up(checkpoint: Checkpoint, plan: Plan, schema: Schema, partition: list[int]) -> list[int]:
     """Make a checkpoint ready for this sweep or raise, and return how its jobs are cut."""
     saved = checkpoint.header
-    header = {"fingerprint": plan.fingerprint, "schema": schema.plain()}
+    header: dict[str, Any] = {"fingerprint": plan.fingerprint, "schema": schema.plain()}
     header["partition"] = saved.get("partition", partition)
     if checkpoint.format == 1:
         old = format_1.schema_of(checkpoint, plan.request, schema)
@@ -92,7 +92,7 @@ def _first_disagreement(checkpoint: Checkpoint, plan: Plan, finished: list[Block
             return "and a run that it finished now fails"
         theirs = {(x.kind, x.page): x.arrays for x in saved[:-1]} | {last: saved[-1].arrays}
         for key, arrays in ours.items():
-            # Under a budget of steps, a page is as wide as its longest run, and others have rubbish.
+            # Under a budget of steps, slots beyond a run's last episode hold rubbish.
             if key[0] == Kind.PAGE and plan.request.recorder.points(plan.request.budget) is None:
                 valid = ours[last]["episodes"] - key[1] * plan.jobs[block.job].traced.slots
                 arrays, kept = (_filled(page, valid) for page in (arrays, theirs.get(key, {})))

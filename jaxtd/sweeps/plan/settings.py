@@ -55,7 +55,7 @@ class Rows:
         sizes = {name: len(own[name]) for name in order if name in own}
         count = math.prod(sizes.values())
         places = np.indices(tuple(sizes.values())).reshape(len(sizes), count)
-        return cls(names, *pair, dict(zip(sizes, places, strict=True)), count, **rest)
+        return cls(names, pair[0], pair[1], dict(zip(sizes, places, strict=True)), count, **rest)
 
     @functools.cached_property
     def axes(self) -> dict[str, tuple[Any, ...]]:
@@ -131,7 +131,7 @@ class Rows:
 
 
 class Settings:
-    """All of a sweep's rows, and the dimensions of its result. A *cell* is a flat index into those."""
+    """A sweep's rows, and the dimensions of its result. A *cell* is a flat index into those."""
 
     def __init__(self, env: Any, agent: Any, first_run: int = 0) -> None:
         self.given = {"env": _labelled("env", env), "agent": _labelled("agent", agent)}

@@ -4,6 +4,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from jaxtd.runs.measures import TABLES
 from jaxtd.runs.outcome import TOTALS
 from jaxtd.sweeps.plan.jobs import Job
@@ -24,7 +26,7 @@ def make_schema(request: Request, jobs: Sequence[Job]) -> Schema:
     per_point = {}
     for name in recorder.names:
         pages = [job.traced.state.records[name] for job in jobs]
-        entries = [page.update(shape=page.shape[1:]) for page in pages]
+        entries = [jax.ShapeDtypeStruct(page.shape[1:], page.dtype) for page in pages]
         variable = _variable(_entry_dims(name, entries, jobs), entries)
         per_point[name] = variable._replace(dtype="float32") if request.marks_failures else variable
     coordinates: dict[str, Any] = {

@@ -80,7 +80,7 @@ class Results:
         coordinates["run"] = schema.run_ids
         if schema.clock in sizes:
             times = schema.every * np.arange(1, sizes[schema.clock] + 1)
-            coordinates[schema.clock] = times.clip(max=schema.end)
+            coordinates[schema.clock] = np.minimum(times, schema.end) if schema.end else times
         coordinates |= {dim: np.arange(sizes[dim]) for dim in ("state", "action") if dim in sizes}
         extra = schema.coordinates.items()
         return coordinates | {name: (dims, np.array(values)) for name, (dims, values) in extra}

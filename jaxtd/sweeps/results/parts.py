@@ -109,11 +109,11 @@ class Part:
 
 
 def merged_descriptions(parts: Sequence[Part]) -> dict[str, dict[Any, Any]]:
-    """Return each environment and agent with its grids emptied, or raise if parts differ in more."""
+    """Return each environment and agent with its grids emptied. Raise if parts differ there."""
     merged: dict[str, dict[Any, Any]] = {dim: {} for dim in PAIR}
     for part, dim in itertools.product(parts, PAIR):
         for label in part.labels.get(dim, [None]):
-            ours = copy.deepcopy(part.described[dim].get(label))
+            ours: Any = copy.deepcopy(part.described[dim].get(label))
             for grid in described_grids(ours):
                 grid["values"] = None
             theirs = merged[dim].setdefault(label, ours)

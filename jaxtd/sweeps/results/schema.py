@@ -121,7 +121,7 @@ class Schema:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Schema":
-        fields = plain | {"run_ids": _unpacked(plain["run_ids"])}
+        fields: dict[str, Any] = plain | {"run_ids": _unpacked(plain["run_ids"])}
         for kind in ("per_run", "per_point"):
             fields[kind] = {name: Variable(*parts) for name, parts in plain[kind].items()}
         fields["footprints"] = [
