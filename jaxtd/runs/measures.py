@@ -103,7 +103,7 @@ def rms_error(values: Array, truth: Array) -> Array:
 
 MEASURES = {
     "episode_return": Measure(Point.episode_return, ("return", "latest")),
-    "episode_length": Measure(Point.episode_length, ("return", "latest")),
+    "episode_length": Measure(Point.episode_length, ("latest",)),
     "episodes_ended": Measure(lambda point: point.moment.tally.episodes),
     "reward": Measure(Point.mean_reward, ("window",)),
     "td_error": Measure(lambda point: point.mean_error(0), ("errors",)),

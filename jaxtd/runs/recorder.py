@@ -51,7 +51,9 @@ class Recorder:
         needs = {need for _, measure in self.measures for need in measure.needs}
         needs |= {"truth"} if "final_rms_error" in self.finals else set()
         needs |= {"window"} if self.every and self.measures else set()
-        return needs if self.clock == "steps" else needs - {"latest"}
+        if self.clock != "steps":
+            return needs - {"latest"}
+        return needs | {"return"} if "latest" in needs else needs
 
     def compiled_part(self) -> "Recorder":
         return dataclasses.replace(self, every=self.every and 1, reduce=False)
