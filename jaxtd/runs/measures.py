@@ -39,7 +39,7 @@ class Point:
 
     @property
     def window_steps(self) -> Array:
-        return self.moment.tally.steps - self.notes["window"].steps
+        return self.moment.tally.steps - self.notes["steps"]
 
     def episode_return(self) -> Array:
         return self.notes["latest"][0] if self.by_step else self.notes["return"].high
@@ -52,7 +52,7 @@ class Point:
         return self.notes["errors"][which].high / steps
 
     def mean_reward(self) -> Array:
-        now, then = self.moment.tally.reward, self.notes["window"].reward
+        now, then = self.moment.tally.reward, self.notes["reward"]
         return ((now.high - then.high) + (now.low - then.low)) / self.window_steps
 
     @functools.cached_property
@@ -105,7 +105,7 @@ MEASURES = {
     "episode_return": Measure(Point.episode_return, ("return", "latest")),
     "episode_length": Measure(Point.episode_length, ("latest",)),
     "episodes_ended": Measure(lambda point: point.moment.tally.episodes),
-    "reward": Measure(Point.mean_reward, ("window",)),
+    "reward": Measure(Point.mean_reward, ("reward", "steps")),
     "td_error": Measure(lambda point: point.mean_error(0), ("errors",)),
     "abs_td_error": Measure(lambda point: point.mean_error(1), ("errors",)),
     "rms_error": Measure(lambda p: rms_error(p.values, p.scene.known["truth"]), ("truth",)),

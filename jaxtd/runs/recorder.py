@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,6 @@ LONG_SUM = 1024
 
 Notes = dict[str, Any]
 Records = dict[str, Array]
-
-
-class Window(NamedTuple):
-    """How many points have been recorded, and where the run stood at the latest."""
-
-    points: Array
-    steps: Array
-    episodes: Array
-    reward: Sum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +39,10 @@ class Recorder:
 
     @functools.cached_property
     def needs(self) -> set[str]:
+        """The notes to keep. "steps", "episodes" and "reward" are the tally at the latest point."""
         needs = {need for _, measure in self.measures for need in measure.needs}
         needs |= {"truth"} if "final_rms_error" in self.finals else set()
-        needs |= {"window"} if self.every and self.measures else set()
+        needs |= {"points", self.clock} if self.every and self.measures else set()
         if self.clock != "steps":
             return needs - {"latest"}
         return needs | {"return"} if "latest" in needs else needs
@@ -64,7 +56,7 @@ class Recorder:
 
     def recorded(self, run: Run) -> Any:
         """Return how many points a run, or each of a batch, has recorded."""
-        return run.notes["window"].points if "window" in self.needs else run.tally.episodes
+        return run.notes.get("points", run.tally.episodes)
 
     def start(self, scene: Scene, example: Moment, slots: int) -> tuple[Notes, Records]:
         """Return a new run's notes and empty buffers."""
@@ -73,7 +65,10 @@ class Recorder:
             "return": Sum.zero(),
             "latest": (nan, nan),
             "errors": (Sum.zero(), Sum.zero()),
-            "window": Window(zero, zero, zero, Sum.zero()),
+            "points": zero,
+            "steps": zero,
+            "episodes": zero,
+            "reward": Sum.zero(),
         }
         notes: Notes = {name: note for name, note in blank.items() if name in self.needs}
         if self.watches_masks(scene.world.env, scene.agent):
@@ -85,12 +80,9 @@ class Recorder:
         self, scene: Scene, moment: Moment, notes: Notes, records: Records
     ) -> tuple[Notes, Records, Any]:
         """Return the notes and buffers after a step, and whether a return has overflowed."""
-        notes, tally, due = (
-            self._updated(moment, notes),
-            moment.tally,
-            self._due(scene, moment, notes),
-        )
-        point = notes["window"].points if "window" in notes else moment.transition.before.episode
+        due = self._due(scene, moment, notes)
+        notes, tally = self._updated(moment, notes), moment.tally
+        point = notes.get("points", moment.transition.before.episode)
         slot = (point - scene.limits.first_point).astype(jnp.uint32)
 
         def write() -> Records:
@@ -102,9 +94,10 @@ class Recorder:
         restarts = {
             "return": (moment.ended, Sum.zero()),
             "errors": (due if self.clock == "steps" else moment.ended, (Sum.zero(), Sum.zero())),
-            "window": (due, Window(point + 1, tally.steps, tally.episodes, tally.reward)),
+            "points": (due, point + 1),
+            **{name: (due, getattr(tally, name)) for name in ("steps", "episodes", "reward")},
         }
-        for name in restarts.keys() & notes.keys():
+        for name in filter(notes.__contains__, restarts):
             now, fresh = restarts[name]
             notes[name] = jax.tree.map(functools.partial(jnp.where, now), fresh, notes[name])
         return notes, records, overflow
@@ -153,10 +146,8 @@ class Recorder:
     def _due(self, scene: Scene, moment: Moment, notes: Notes) -> Array:
         if not (self.every and self.measures):
             return moment.ended
-        now, then, last = (
-            getattr(counts, self.clock) for counts in (moment.tally, notes["window"], scene.limits)
-        )
-        return (now - then >= scene.limits.every) | (now == last)
+        now, last = getattr(moment.tally, self.clock), getattr(scene.limits, self.clock)
+        return (now - notes[self.clock] >= scene.limits.every) | (now == last)
 
     def _take(self, scene: Scene, moment: Moment, notes: Notes) -> Records:
         point = Point(scene, moment, notes, by_step=self.clock == "steps")
