@@ -23,7 +23,9 @@ def make(quick: bool) -> Output:
     tables, q = [], {}
     for name, (env, color) in WORLDS.items():
         agent = td.Sarsa(alpha=0.5)
-        ds = td.sweep(env, agent, steps=STEPS, runs=runs, record=("episode_length", "q"))
+        ds = td.sweep(
+            env, agent, steps=STEPS, every=STEPS // 200, runs=runs, record=("episodes_ended", "q")
+        )
         summary = td.stats.curve(ds, "episodes")
         td.plot.bands(summary, "step", ax=axes["a"], label=name, color=color)
 

@@ -1,10 +1,13 @@
 """The tables of the benchmark. Each function takes the report and a scale for the work."""
 
-import dataclasses
 import functools
+import itertools
 import tempfile
 
+import numpy as np
+
 import jaxtd as td
+from examples.cliff import Cliff
 from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
@@ -121,18 +124,96 @@ def sizes(report, scale):
     _matrix(report, scale, "Numbers of runs", cases)
 
 
+def _time_sweep(*arguments, **options):
+    def work():
+        return None, td.sweep(*arguments, progress=False, **options).steps.values
+
+    return time_work(work, work)
+
+
 def recording(report, scale):
-    """The cost of the default recording."""
-    report.table("Default recording", "Engine", "Runs", "Episodes", "Without", "With", "Extra time")
-    cases = (
-        _interim("expected_sarsa", scale, 1_000),
-        Case("cliff", "q_learning", 200, 10_000).scaled(scale),
-    )
-    for way in ("kernel", "xla"):
-        for case in cases:
-            bare, full = (time_case(dataclasses.replace(case, record=x), way) for x in ((), None))
-            runs, extra = case.runs * len(case.alphas), f"{full.seconds / bare.seconds - 1:.0%}"
-            report.row(way, runs, case.episodes, bare.rate, full.rate, extra)
+    """The cost of recording, on each clock."""
+    columns = "Engine", "Runs", "Budget", "Recorded", "Without", "With", "Extra time"
+    report.table("Recording on the cliff", *columns)
+    grid, one = td.ExpectedSarsa(alpha=td.vary(FIGURE_ALPHAS)), td.QLearning(alpha=0.5)
+    by_step = {"steps": 10_000, "every": 100}
+    cases = [
+        (grid, 1_000, {"episodes": 100}, None),
+        (one, 200, {"episodes": 10_000}, None),
+        *((one, 10_000, by_step, record) for record in ("reward", None)),
+    ]
+    for way, (agent, runs, budget, record) in itertools.product(("kernel", "xla"), cases):
+        runs = max(round(runs * scale), 1)
+        bare, full = (
+            _time_sweep(td.envs.CliffWalking(), agent, runs=runs, engine=way, record=x, **budget)
+            for x in ((), record)
+        )
+        words = ", ".join(f"{name}={count:,}" for name, count in budget.items())
+        cells = bare.rate, full.rate, f"{full.seconds / bare.seconds - 1:.0%}"
+        runs *= len(FIGURE_ALPHAS) if agent is grid else 1
+        report.row(way, runs, words, record or "the default", *cells)
+
+
+def settings(report, scale):
+    """Ways to build a sweep's settings, beside a grid of as many."""
+    report.table("Sarsa for 20,000 steps", "Settings", "Runs in all", "Rate", "Time vs the first")
+    alphas, epsilons = np.random.default_rng(0).uniform([[0.1], [0.05]], [[1], [0.2]], (2, 500))
+    cliff, runs = td.envs.CliffWalking(), max(round(20 * scale), 1)
+    grid = td.Sarsa(alpha=td.vary(alphas[:25]), epsilon=td.vary(epsilons[:20]))
+    together = td.Sarsa(**td.vary_together("config", alpha=alphas, epsilon=epsilons))
+    small = td.Sarsa(alpha=td.vary(alphas[:25] / 2_000), epsilon=td.vary(epsilons[:20]))
+    mdps = td.per_run(lambda run: td.envs.RandomMDP(50, 4, run))
+    cases = {
+        "A grid of 25 × 20 on the cliff": (cliff, grid, runs),
+        "500 configurations": (cliff, together, runs),
+        "The grid with α below 0.001": (cliff, small, runs),
+        "50 step sizes, an MDP for each run": (
+            mdps,
+            td.Sarsa(alpha=td.vary(alphas[:50])),
+            10 * runs,
+        ),
+    }
+    timings = {
+        name: _time_sweep(env, agent, runs=count, steps=20_000, record=())
+        for name, (env, agent, count) in cases.items()
+    }
+    first = next(iter(timings.values()))
+    for name, timing in timings.items():
+        report.row(name, 500 * runs, timing.rate, ratio(first, timing))
+
+
+def audit(report, scale):
+    """What checking a new kernel against JAX costs, in a new process."""
+    report.table("The audit of a new program", "Environment", "Agent", "Seconds")
+    code = """
+import time, jaxtd as td
+from examples.blackjack import Blackjack
+from examples.tic_tac_toe import TicTacToe
+from jaxtd.engines.audit.rehearsal import Audit
+from jaxtd.envs import *
+spent = []
+
+def timed(method):
+    def call(*arguments):
+        began = time.perf_counter()
+        method(*arguments)
+        spent.append(time.perf_counter() - began)
+    return call
+
+Audit.__init__, Audit.check_runs = timed(Audit.__init__), timed(Audit.check_runs)
+td.sweep({}, td.{}, episodes=1000, runs=100, engine="kernel")
+print(sum(spent))
+"""
+    for env, agent in [
+        ("CliffWalking()", "Sarsa(alpha=0.5)"),
+        ("RandomWalk(19)", "MonteCarlo(alpha=0.1)"),
+        ("MaximizationBias()", "Sarsa(alpha=td.schedules.Inverse(), policy=td.policies.Softmax())"),
+        ("RandomMDP(100_000, 4)", "QLearning(alpha=0.5)"),
+        ("Blackjack()", "QLearning(alpha=0.5)"),
+        ("TicTacToe()", "QLearning(alpha=0.5)"),
+    ]:
+        seconds = float(in_new_process("-c", code.format(env, agent)).output)
+        report.row(f"`{env}`", f"`{agent}`", seconds)
 
 
 def _kernel_rate_in_new_process(case, **options):
@@ -174,6 +255,8 @@ def latency(report, scale):
     report.row("`jaxtd --help`", best_process("-m", "jaxtd", "--help"))
     report.row("A new process and a sweep of 10 runs", best_process("-c", SMALL_SWEEP))
     report.row("That sweep, repeated", 1e3 * min([clock(small_sweep)[0] for _ in range(4)][1:]))
+    own = functools.partial(td.sweep, Cliff(), td.Sarsa(alpha=0.5), episodes=100, runs=10)
+    report.row("The same with a user's own cliff", 1e3 * min([clock(own)[0] for _ in range(4)][1:]))
     with tempfile.TemporaryDirectory() as folder:
         words = "sweep cliff-walking --agent sarsa --alpha 0.5 --episodes 100 --runs 10"
         command = "-m", "jaxtd", *words.split(), "--out", folder
@@ -199,6 +282,7 @@ def memory(report, scale):
 SECTIONS = {
     section.__name__: section
     for section in (
-        baselines, figure, agents, problems, sizes, recording, cores, avx2, latency, memory
+        baselines, figure, agents, problems, sizes, recording, settings, audit, cores, avx2,
+        latency, memory,
     )
 }  # fmt: skip
