@@ -10,7 +10,7 @@ from jax import Array
 from jaxtd.agents.tabular import SMALL_STEP, TabularAgent
 from jaxtd.core.fields import recast
 from jaxtd.core.grids import Column
-from jaxtd.schedules import Exponential
+from jaxtd.schedules import Exponential, Linear
 
 SLOW_DECAY = 0.999
 """Above this, a decay's rounding to float32 would grow to more than 10⁻⁵ of α."""
@@ -31,8 +31,12 @@ def takes_small_steps(agent: Any) -> Any:
     """Return whether α may be small, for each setting if its fields are `Column`s."""
     small: Any = np.False_
     for part in filter(_is_tabular, jax.tree.leaves(agent, _is_tabular)):
-        alpha = _known(part.alpha)
-        small = small | (alpha is None or (alpha > 0) & (alpha.astype(np.float32) < SMALL_STEP))
+        bounded = type(part.alpha) in (Linear, Exponential)
+        for alpha in map(_known, part.alpha.extremes() if bounded else [part.alpha]):
+            # A constant 0 takes no steps at all, but a schedule passes small ones on its way there.
+            small = small | (
+                alpha is None or ((alpha > 0) | bounded) & (np.float32(alpha) < SMALL_STEP)
+            )
     return small
 
 

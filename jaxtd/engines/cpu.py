@@ -60,7 +60,7 @@ class KernelEngine(CompiledEngine):
         width = self._best_width(-(-runs // self.workers))
         self.start.code(1)
         self.loop.code(width)
-        self._trusted[width] = True  # If it is not, the whole engine is dropped.
+        self._trusted.setdefault(width, True)  # If it is not, the whole engine is dropped.
         return functools.partial(self._leap, width)
 
     def widths_for(

@@ -8,7 +8,7 @@ from sweep_problems import Pays, Treadmill, assert_same_bits, paying
 
 import jaxtd as td
 from jaxtd.cli.parsing import built_in_agents
-from jaxtd.schedules import Exponential, Inverse
+from jaxtd.schedules import Exponential, Inverse, Linear
 
 NEAR_1000 = paying(lambda key: 1000.0 + 10 * jax.random.bernoulli(key, 0.1))
 every_agent = pytest.mark.parametrize("kind", built_in_agents().values())
@@ -65,3 +65,10 @@ def test_a_slow_decay_is_the_one_that_was_given():
     agent = td.TD0(alpha=Exponential(1e-6, td.vary(decays), clock="step"))
     expected = [1 - np.prod(1 - 1e-6 * decay ** np.arange(n)) for decay in decays]
     np.testing.assert_allclose(table_of(Pays(), agent, episodes=n)[1], expected, rtol=1e-5)
+
+
+def test_a_schedule_that_ends_at_zero_is_precise_too():
+    starts, n = np.array([1e-7, 1e-6]), 500_000
+    agent = td.TD0(alpha=Linear(td.vary(starts), 0, n, clock="step"), initial_value=1.03)
+    expected = 1 + 0.03 * np.exp(-starts * n / 2)
+    np.testing.assert_allclose(table_of(Pays(), agent, episodes=n)[1], expected, rtol=1e-6)
