@@ -28,8 +28,8 @@ _GENERATORS = random.Random, npr.Generator, npr.RandomState, npr.BitGenerator
 _MAKERS = random.Random, random.SystemRandom, npr.Generator, npr.RandomState, npr.default_rng
 _LIBRARIES = {"jax", "jaxlib", "jaxtd", "chex", "equinox", "jaxtyping", "numpy", "optax"}
 _LIBRARIES |= sys.stdlib_module_names
-LOOKS_AT_A_LINE = 8
-ITEMS_OF_A_CONTAINER = 64
+LOOKS_AT_A_LINE = 4
+ITEMS_OF_A_CONTAINER, DEEPEST = 32, 3
 
 
 class _Name(NamedTuple):
@@ -98,14 +98,25 @@ def _generators(name: _Name, scope: Mapping[str, Any]) -> Iterator[Any]:
         owner, value = value, inspect.getattr_static(value, attribute, None)
         if type(value) is types.MemberDescriptorType:
             value = getattr(owner, attribute, None)
-    if issubclass(type(value), tuple | list | dict):
-        items: Any = value.values() if isinstance(value, dict) else value
-        found = [_owner(item) for item in itertools.islice(items, ITEMS_OF_A_CONTAINER)]
-    else:
-        found = [_owner(value) if name.called else value]
-    yield from (each for each in found if issubclass(type(each), _GENERATORS))
+    yield from _within(_owner(value) if name.called else value, DEEPEST)
     if name.called and any(value is maker for maker in _MAKERS):
         yield value
+
+
+def _within(value: Any, depth: int) -> Iterator[Any]:
+    """Yield the generators in a container or a plain object, which the line may go on to use."""
+    kind = type(value)
+    if issubclass(kind, _GENERATORS):
+        yield value
+        return
+    if issubclass(kind, tuple | list | dict):
+        items = value.values() if isinstance(value, dict) else value
+    elif kind is types.SimpleNamespace or kind.__module__.partition(".")[0] not in _LIBRARIES:
+        items = getattr(value, "__dict__", {}).values()
+    else:
+        return
+    for item in list(itertools.islice(items, ITEMS_OF_A_CONTAINER * bool(depth))):
+        yield from _within(_owner(item), depth - 1)
 
 
 def _owner(value: Any) -> Any:

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,7 +31,7 @@ class CompiledEngine(Engine):
         self.start_lane = trace_map(program.start, *given)
         self.state = self.start_lane.state[1]
         self.loop_lane = trace_loop(program.running, program.step, *given, self.state)
-        self._audited: set[bytes] = set()
+        self._audited: set[tuple[int, ...]] = set()
         self._audit_seconds = 0.0
 
     def finish_lane(self) -> Lane:
@@ -50,7 +51,7 @@ class CompiledEngine(Engine):
         """Raise `Miscompiled` if the kernel is wrong on `inputs`, a sample of `runs` runs."""
         if self._audit_seconds > AUDIT_SECONDS:
             return
-        values = b"".join(x.tobytes()[:64] for x in jax.tree.leaves((shared, inputs)))
+        values = tuple(zlib.crc32(x.tobytes()) for x in jax.tree.leaves((shared, inputs)))
         if values not in self._audited:
             leap, began = self.leap_for(runs), time.perf_counter()
             self.audit.check_runs(self, leap, shared, inputs)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxtd.core.fields import require_between, require_count
+from jaxtd.core.grids import grids_in
 from jaxtd.core.model import Model
 from jaxtd.envs.tabular import TabularMDP, require_room
 
@@ -18,9 +19,11 @@ class RandomMDP(TabularMDP):
     def __init__(
         self, states: int, actions: int, seed: int = 0, *, branching: int = 3, ending: float = 0.05
     ) -> None:
+        if grids_in((states, actions, seed, branching, ending)):
+            raise TypeError("RandomMDP takes no td.vary. Give sweep a dict of them, or td.per_run")
         pairs = require_count("states", states), require_count("actions", actions)
         branching = require_count("branching", branching)
-        require_between("ending", np.asarray(ending), 0, 1)
+        require_between("ending", ending, 0, 1)
         require_room((*pairs, branching + 1))
         # Unlike `Generator`, this class promises the same numbers in every NumPy.
         rng = np.random.RandomState(require_count("seed", seed, 0, 2**32 - 1))

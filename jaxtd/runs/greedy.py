@@ -19,7 +19,10 @@ def longest_trial(num_states: int) -> int:
 
 
 def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple[Array, Array]:
-    """Return an episode's undiscounted return, and whether it was stopped at `most_steps`."""
+    """Return an episode's undiscounted return, and whether it was stopped at `most_steps`.
+
+    The return is NaN if the episode meets what would be a fault in a run.
+    """
     reset_key, steps_key = jax.random.split(key)
 
     def step(trial: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -28,8 +31,14 @@ def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple
         seen = world.observe(state, steps, steps)
         options = Options(seen.state, q[seen.state], seen.legal, clock(seen, None))
         action = clip(Greedy().sample(options, uniform_from(tie_key)), len(seen.legal))
+        broken = world.out_of_range(state) | ~seen.legal.any()
         state, reward, terminated = world.step(state, action, step_key)
-        return state, total.add_any(reward), steps + 1, terminated
+        return (
+            state,
+            total.add_any(jnp.where(broken, jnp.nan, reward)),
+            steps + 1,
+            terminated | broken,
+        )
 
     first = world.reset(reset_key), Sum.zero(), jnp.int32(0), jnp.bool_(False)
     _, total, _, terminated = jax.lax.while_loop(lambda x: ~x[3] & (x[2] < most_steps), step, first)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from jaxtd.stats.labels import listing, require_distinct_runs, spread_over, tried
+from jaxtd.stats.labels import configurations, listing, require_distinct_runs, spread_over, tried
 
 VALUES_AT_ONCE = 2**18
 WITHIN_A_RUN = ("episode", "step", "state", "action")
@@ -78,6 +78,10 @@ def compare(first: Any, second: Any, confidence: float = 0.95) -> xr.Dataset:
         first, second = xr.align(runs_first(first), runs_first(second), join="exact")
     except xr.AlignmentError as error:
         raise ValueError(f"compare: both sides need the same runs and settings. {error}") from None
+    for dim in set(first.dims) & set(second.dims):
+        for name in set(configurations(first, dim)) & set(configurations(second, dim)):
+            if not np.array_equal(first[name], second[name]):
+                raise ValueError(f"compare: both sides need the same {name} along {dim}")
     difference = runs_first(first.astype(np.float64) - second)
     both = tried(first) & tried(second)
     summary, missing = _summarise(

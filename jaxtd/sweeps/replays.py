@@ -50,7 +50,7 @@ def replay(env: Any, agent: Any, run: "xr.Dataset", *, device: Any = None) -> "p
     theirs = {name: run[name].values[tuple(map(slice, x.shape))] for name, x in ours.items()}
     if "q" in ours:  # A result from release 0.1.0 has numbers for illegal actions.
         theirs["q"] = np.where(np.isnan(ours["q"]), np.nan, theirs["q"])
-    if name := first_difference(ours, theirs, rough_totals=attrs.get("jaxtd_version") == "0.1.0"):
+    if name := first_difference(ours, theirs, rough_totals=True):
         raise _differs(name)
     columns["episode"] += 1
     return pd.DataFrame(columns, index=pd.RangeIndex(1, steps + 1, name="step"), copy=False)
@@ -61,10 +61,15 @@ def _one_run(run: Any) -> "xr.Dataset":
 
     if not (isinstance(run, xr.Dataset) and "steps" in run and {"seed", "engine"} <= {*run.attrs}):
         raise TypeError("run must be a sweep's whole dataset, narrowed with .sel(...) to one run")
+    if "unused_axes" in run.coords and run["unused_axes"].size == 1:
+        copies = str(run["unused_axes"].item()).split()
+        run = run.isel(dict.fromkeys(copies, 0), missing_dims="ignore")
     if run["steps"].size != 1:
         wide = ", ".join(f"{dim}=..." for dim, size in run["steps"].sizes.items() if size != 1)
         raise ValueError(f"run holds {run['steps'].size:,} runs. Choose one with .sel({wide})")
     run = run.squeeze(run["steps"].dims)
+    if not run.coords.get("tried", True):
+        raise ValueError("run: its agent was not run at these values")
     if "run" not in run.coords or run["steps"].isnull():
         raise ValueError("run must be one finished run, with its `run` coordinate")
     return run

@@ -131,3 +131,8 @@ def test_train_has_the_same_clock():
     run, alone = td.sweep(Corridor(), agent, **options), td.train(Corridor(), agent, key, **options)
     for name in options["record"]:
         np.testing.assert_array_equal(alone[name], run[name].sel(run=0))
+
+
+def test_a_greedy_episode_that_leaves_the_table_has_no_return():
+    ds = td.sweep(Conveyor(length=20), td.Sarsa(alpha=0), steps=1, every=1, record="greedy_return")
+    assert ds.greedy_return.isnull().all()

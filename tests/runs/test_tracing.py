@@ -7,6 +7,7 @@ import os
 import random
 import threading
 import time
+import types
 
 import jax
 import jax.numpy as jnp
@@ -108,6 +109,7 @@ class Holder:
 
 
 HOLDER, LIST, BOUND = Holder(np.random.RandomState(0)), [RNG], functools.partial(RNG.uniform, 0, 1)
+NESTED, PLAIN = {"parts": [{"rng": RNG}]}, types.SimpleNamespace(rng=RNG)
 HIDDEN = iter(RNG.random, None)
 
 # All but the last two nearly always give the same trace, so only seeing the draw can catch them.
@@ -121,6 +123,8 @@ DRAWS = {
     "a new, seeded one": lambda key: np.random.default_rng(0).random(),
     "an attribute": lambda key: HOLDER.rng.rand() < 2,
     "an item": lambda key: LIST[0].random() < 2,
+    "an item of an item": lambda key: NESTED["parts"][0]["rng"].random() < 2,
+    "of what a call gives": lambda key: (lambda: PLAIN)().rng.random() < 2,
     "a partial": lambda key: BOUND() < 2,
     "SciPy": lambda key: scipy.stats.uniform.rvs() < 2,
     "a hidden one": lambda key: next(HIDDEN),

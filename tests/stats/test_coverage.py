@@ -79,3 +79,9 @@ def test_a_reduced_curve_counts_its_own_runs():
     fewer = td.stats.curve(ds.assign(episode_return_count=ds.episode_return_count // [1, 4, 4]))
     widths = ((fewer.high - fewer.low) / (whole.high - whole.low)).mean("episode")
     np.testing.assert_allclose(widths, [1, 2.02, 2.02], atol=0.01)
+
+
+def test_other_configurations_are_not_paired():
+    agents = (td.Sarsa(**td.vary_together("config", alpha=x)) for x in ([0.1, 0.2], [0.8, 0.9]))
+    with pytest.raises(ValueError, match="the same alpha along config"):
+        td.stats.compare(*(td.sweep(Corridor(), x, episodes=3, runs=3).mean_return for x in agents))

@@ -1,5 +1,6 @@
 """`td.combine` against the one larger sweep."""
 
+import optax
 import pytest
 import xarray as xr
 from sweep_problems import Conveyor, Corridor
@@ -95,3 +96,31 @@ def test_a_reduced_part_cannot_be_cut_by_run():
     whole = sweep(episodes=12, reduce=True)
     with pytest.raises(ValueError, match="of other runs"):
         td.combine([whole.isel(run=slice(3)), whole.isel(run=slice(3, None))])
+
+
+def test_functions_that_hold_other_values_are_other_fields():
+    def scheduled(start):
+        return td.Sarsa(
+            alpha=td.schedules.Custom(optax.linear_schedule(start, 0, 9), clock="episode")
+        )
+
+    def mdps(states):
+        return td.per_run(lambda run: td.envs.RandomMDP(states, 2, run))
+
+    for name, make, values in (("agent", scheduled, (0.1, 0.9)), ("env", mdps, (4, 5))):
+        first, same, other = (
+            sweep(episodes=3, runs=[run], **{name: make(values[run // 2])}) for run in range(3)
+        )
+        assert td.combine([first, same]).sizes["run"] == 2
+        with pytest.raises(ValueError, match="differs from an earlier one"):
+            td.combine([first, other])
+
+
+def test_agents_with_configurations_of_their_own():
+    def both(runs):
+        own = {"a": configured(0.1, 0.2), "b": configured(0.3)}
+        return td.combine(sweep(agent={x: own[x]}, episodes=3, runs=runs) for x in own)
+
+    joined = td.combine([both(2), both(range(2, 4))])
+    assert joined.identical(both(4))
+    assert joined.tried.values.tolist() == [[True, True, False], [False, False, True]]

@@ -162,3 +162,18 @@ def test_intervals_over_random_mdps_have_their_coverage():
     returns = td.sweep(mdps, TD0, episodes=20, runs=4_000, record=()).mean_return.values
     intervals = [td.stats.mean_interval(group) for group in returns.reshape(200, 20)]
     assert 0.91 <= np.mean([x.low < 0 < x.high for x in intervals]) <= 0.99
+
+
+def test_agents_meet_the_same_environment_even_if_it_is_drawn_at_random():
+    seeds = iter(range(99))
+    mdps = td.per_run(lambda run: td.envs.RandomMDP(4, 2, next(seeds)))
+    ds = td.sweep(mdps, {"a": TD0, "b": TD0}, episodes=3, runs=3)
+    assert_same_bits(ds.sel(agent="a"), ds.sel(agent="b"))
+
+
+def test_a_replay_needs_no_value_for_an_axis_that_its_agent_lacks():
+    agents = {"a": SARSA, "b": td.Sarsa(alpha=td.vary([0.1])), "c": td.Sarsa(alpha=0.3)}
+    ds = td.sweep(Corridor(), agents, episodes=3).sel(run=0)
+    assert len(td.replay(Corridor(), agents, ds.sel(agent="c"))) == ds.steps.sel(agent="c")[0]
+    with pytest.raises(ValueError, match="was not run at"):
+        td.replay(Corridor(), agents, ds.sel(agent="b", alpha=0.5))

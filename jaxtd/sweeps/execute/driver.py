@@ -89,8 +89,6 @@ class Driver:
             if piece.kind == Kind.STATE:
                 self.saved[piece.block] = piece
             results.add([piece])
-        if results.faults.any() and not self.schema.marks_failures:
-            raise ValueError(f'checkpoint: {self.path} holds failed runs. Give on_failure="mark"')
 
     def _broadcast(self, source: Iterator[Piece]) -> Iterator[Piece]:
         """Yield on every host what `source` yields on the first. If it raises, all raise."""

@@ -26,6 +26,13 @@ def take_up(checkpoint: Checkpoint, plan: Plan, schema: Schema, partition: list[
     saved = checkpoint.header
     header: dict[str, Any] = {"fingerprint": plan.fingerprint, "schema": schema.plain()}
     header["partition"] = saved.get("partition", partition)
+    marked = saved.get("schema", {}).get("marks_failures") and not schema.marks_failures
+    if marked and any(
+        np.any(x.arrays["fault"])
+        for x in checkpoint.pieces()
+        if x.kind == Kind.END and "fault" in x.arrays
+    ):
+        raise checkpoint.refusal('holds failed runs, which need on_failure="mark"')
     if checkpoint.format == 1:
         old = format_1.schema_of(checkpoint, plan.request, schema)
     elif checkpoint.format and _library_has_changed(checkpoint, plan):

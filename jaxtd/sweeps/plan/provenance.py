@@ -44,14 +44,18 @@ def attributes(request: Request) -> dict[str, Any]:
 def _describe_env(rows: Rows) -> Any:
     if rows.per_run is None:
         return describe(rows.env)
-    return {"per_run": describe(rows.per_run.make), "grids": describe(grids_in(rows.env))}
+    grids = describe(grids_in(rows.env))
+    return {"per_run": describe(rows.per_run.make), "grids": grids}
 
 
 def fingerprint(request: Request, jobs: Sequence[Job], engines: Sequence[Engine]) -> dict[str, str]:
     """Return a hash of each thing that decides the result, under a name that a user knows."""
     settings, recorder, budget = request.settings, request.recorder, request.budget
     # The true values are left out: they follow from the rest, up to a solver's rounding.
-    values = [(job.shared.arrays, job.shared.limits, job.columns[1:3]) for job in jobs]
+    values = [
+        (job.shared.arrays, job.shared.limits, job.columns.scalars, job.columns.arrays)
+        for job in jobs
+    ]
     parts = {
         "seed": request.seed,
         "runs": request.run_ids,

@@ -21,6 +21,11 @@ class PerRun:
 
     make: Callable[[int], Env]
 
+    @functools.cached_property
+    def make_once(self) -> Callable[[int], Env]:
+        """Every agent must meet the same environment, even if `make` draws it at random."""
+        return functools.cache(self.make)
+
 
 def per_run(make: Callable[[int], Env]) -> Any:
     """Put the run with id r in the environment `make(r)`.
@@ -68,7 +73,7 @@ class Rows:
     def for_run(self, run: int) -> "Rows":
         """Return these rows in the environment of one run."""
         assert self.per_run is not None
-        env = self.per_run.make(run)
+        env = self.per_run.make_once(run)
         require_components(env, self.agent)
         named = with_names(env)
         if axes_in(named) != axes_in(self.env):
@@ -137,8 +142,8 @@ class Settings:
         self.given = {"env": _labelled("env", env), "agent": _labelled("agent", agent)}
         self._pairs = []
         for env_name, world in self.given["env"].items():
-            own = world if isinstance(world, PerRun) else None
-            example = own.make(first_run) if own else world
+            own = PerRun(world.make) if isinstance(world, PerRun) else None
+            example = own.make_once(first_run) if own else world
             for agent_name, learner in self.given["agent"].items():
                 require_components(example, learner)
                 names = {"env": env_name} if isinstance(env, Mapping) else {}

@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxtd.sweeps.results.configuration import described_grids, write_configuration
 from jaxtd.sweeps.results.coverage import coverage, union
-from jaxtd.sweeps.results.moments import merge
+from jaxtd.sweeps.results.moments import mean_and_std, merge
 from jaxtd.sweeps.results.parts import PAIR, WITHIN_A_RUN, Pair, Part, merged_descriptions
 
 LISTED = ("engine", "jaxtd_version", "jax_version")
@@ -165,11 +165,9 @@ class _Whole:
         """Return a variable's values, with NaN where nothing ran."""
         values, (curve, _, kind) = self.values[name], name.rpartition("_")
         if self.parts[0].is_moment(name):
-            counts = self.values[f"{curve}_count"]
-            counts = counts.reshape(counts.shape + (1,) * (values.ndim - counts.ndim))
-            if kind == "std":
-                return np.sqrt(values / np.where(counts > 1, counts - 1, np.nan))
-            return np.where(counts > 0, values, np.nan) if kind == "mean" else values
+            mean, squares, counts = (self.values[f"{curve}_{x}"] for x in ("mean", "std", "count"))
+            mean, std = mean_and_std(np.stack([mean, squares]), counts)
+            return {"mean": mean, "std": std, "count": counts}[kind]
         if values.dtype.kind == "i" and not self.covered.all():
             values = values.astype(np.float32 if values.ndim > self.covered.ndim else np.float64)
             values[~self.covered] = np.nan

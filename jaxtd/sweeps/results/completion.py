@@ -1,4 +1,4 @@
-"""Adding to a result from release 0.1.0 what the statistics now rely on."""
+"""Adding to an unsealed result, as from release 0.1.0, what the statistics now rely on."""
 
 import xarray as xr
 
@@ -8,7 +8,7 @@ from jaxtd.sweeps.results.coverage import coverage
 
 def completed(dataset: xr.Dataset) -> xr.Dataset:
     """Return it with the counts of its reduced curves, and the axes that each agent lacks."""
-    if dataset.attrs.get("jaxtd_version") != "0.1.0" or "steps" not in dataset:
+    if "configuration" not in dataset.attrs or "steps" not in dataset:
         return dataset
     for name in map(str, list(dataset.data_vars)):
         curve = name.removesuffix("_std")

@@ -1,7 +1,11 @@
 """A result's `configuration` attribute: the fields of its environments and agents, as JSON."""
 
+import contextlib
 import dataclasses
+import functools
+import inspect
 import json
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,28 +14,63 @@ import jax
 import numpy as np
 
 from jaxtd.core.grids import Vary
+from jaxtd.core.keys import close_keys
+
+LISTED = 16
+"""Longer arrays, and longer lists that a function holds, are given by a checksum."""
+DEEPEST_IN_A_FUNCTION = 6
+"""What a function holds may hold that function."""
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, depth: float = math.inf) -> Any:
     """Return an environment, an agent or a field as JSON can hold it."""
+    inner, in_function = functools.partial(describe, depth=depth - 1), depth < math.inf
+    if isinstance(value, str | int | float | None):
+        return value
+    if depth <= 0 or (in_function and isinstance(value, Vary)):
+        return type(value).__qualname__
     if isinstance(value, Vary):
         together = {"coordinate": value.coordinate} if value.coordinate else {}
         return {"vary": value.name, "values": value.shown, **together}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if field.name != "_large_steps"]
-        return {"class": type(value).__name__} | {x: describe(getattr(value, x)) for x in names}
-    if isinstance(value, Mapping):
-        return {str(name): describe(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
+        return {"class": type(value).__name__} | {x: inner(getattr(value, x, None)) for x in names}
+    if isinstance(value, Mapping | list | tuple):
+        items: Any = list(map(inner, value.values() if isinstance(value, Mapping) else value))
+        if isinstance(value, Mapping):
+            items = dict(zip(map(str, value), items, strict=True))
+        long = in_function and len(items) > LISTED
+        return {"crc32": zlib.crc32(json.dumps(items).encode())} if long else items
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(value, order="C")
-        if array.size <= 16:
-            return describe(array.tolist())
-        return {"shape": array.shape, "dtype": str(array.dtype), "crc32": zlib.crc32(array.data)}
-    if isinstance(value, str | int | float | None):
-        return value
-    return getattr(value, "__qualname__", type(value).__qualname__)
+        array = np.asarray(jax.tree.leaves(close_keys(value))[0], order="C")
+        if array.size <= LISTED:
+            return describe(array.tolist(), depth)
+        return {
+            "shape": array.shape,
+            "dtype": str(array.dtype),
+            "crc32": zlib.crc32(array.tobytes()),
+        }
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    if held := _held_by(value):
+        return {"function": name, "holds": describe(held, min(depth - 1, DEEPEST_IN_A_FUNCTION))}
+    return name
+
+
+def _held_by(function: Any) -> dict[str, Any]:
+    """Return what tells apart two functions of one name, such as two of optax's schedules."""
+    if isinstance(function, functools.partial):
+        return {"of": function.func, "arguments": function.args, **function.keywords}
+    if not inspect.isfunction(function):
+        return {}
+    code = function.__code__
+    held = {name: function.__globals__.get(name) for name in code.co_names}
+    held = {name: x for name, x in held.items() if isinstance(x, int | float)}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            held[name] = cell.cell_contents
+    constants = [x for x in code.co_consts if isinstance(x, int | float)]
+    own = {"constants": constants, "defaults": function.__defaults__}
+    return {name: x for name, x in own.items() if x} | held
 
 
 def read_configuration(attrs: Mapping[Any, Any]) -> dict[str, dict[Any, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtd.sweeps.results.moments import merge
+from jaxtd.sweeps.results.moments import mean_and_std, merge
 from jaxtd.sweeps.results.pieces import Piece
 from jaxtd.sweeps.results.schema import Block, Schema
 
@@ -104,14 +104,10 @@ class Reduced:
         for number in sorted(self.ended):
             self._fold(self.ended.pop(number))
         arrays: Arrays = {}
-        for name, (mean, squares) in self.moments.items():
+        for name, moments in self.moments.items():
             dims = self.schema.clock, *self.schema.per_point[name].dims
-            counts = self.counts.reshape(-1, *[1] * len(dims))
-            arrays[f"{name}_mean"] = dims, np.where(counts > 0, mean, np.nan)
-            arrays[f"{name}_std"] = (
-                dims,
-                np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan)),
-            )
+            mean, std = mean_and_std(moments, self.counts)
+            arrays[f"{name}_mean"], arrays[f"{name}_std"] = (dims, mean), (dims, std)
             arrays[f"{name}_count"] = (), self.counts.copy()
         return arrays
 

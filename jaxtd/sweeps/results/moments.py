@@ -27,3 +27,11 @@ def merge(a: np.ndarray, a_count: np.ndarray, b: np.ndarray, b_count: np.ndarray
     with np.errstate(invalid="ignore"):
         gap = b[0] - a[0]
         return np.stack([a[0] + gap * share, a[1] + b[1] + gap**2 * a_count * share])
+
+
+def mean_and_std(moments: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return NaN where there are too few runs. The counts run along the leading axes."""
+    mean, squares = moments
+    counts = counts.reshape(counts.shape + (1,) * (mean.ndim - counts.ndim))
+    degrees = np.where(counts > 1, counts - 1, np.nan)
+    return np.where(counts > 0, mean, np.nan), np.sqrt(squares / degrees)

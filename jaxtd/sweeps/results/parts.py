@@ -79,10 +79,15 @@ class Part:
                 if x is not None
             }
             places["run"] = list(range(len(self.labels["run"])))
-            for grid in described_grids(own):
-                ran = None if "coordinate" in grid else set(grid["values"])
-                labels = enumerate(self.labels[grid["vary"]])
-                places[grid["vary"]] = [k for k, x in labels if ran is None or x in ran]
+            grids = list(described_grids(own))
+            for dim in {grid["vary"] for grid in grids}:
+                values = {x.get("coordinate"): x["values"] for x in grids if x["vary"] == dim}
+                ran = set(
+                    values[None]
+                    if None in values
+                    else zip(*(values[x] for x in self.together[dim]), strict=True)
+                )
+                places[dim] = [k for k, label in enumerate(self.labels[dim]) if label in ran]
             if all(places.values()):
                 yield pair, places
 
@@ -97,6 +102,18 @@ class Part:
             raise self.refusal(f"and part 1 do not both have {', '.join(sorted(map(str, odd)))}")
         if ("env" in self.dims) != ("env" in first.dims):
             raise self.refusal("and part 1 do not both have a dict of environments")
+        for dim in self.together.keys() & first.dims | first.together.keys() & self.dims:
+            if self.together.get(dim) != first.together.get(dim):
+                raise self.refusal(f"has other fields along {dim} than part 1")
+        old, new = sorted((ours, theirs), key=lambda x: x.attrs["jaxtd_version"] != "0.1.0")
+        if (
+            old.attrs["jaxtd_version"] == "0.1.0"
+            and "q" in old
+            and new.q.isnull().any() > old.q.isnull().any()
+        ):
+            raise self.refusal(
+                "and part 1 differ in whether illegal actions are NaN. Drop q from both"
+            )
         for dim in WITHIN_A_RUN:
             a, b = (np.atleast_1d(x.coords.get(dim, ())) for x in (ours, theirs))
             ragged = dim in ("state", "action") or (dim == "episode" and "steps" in ours.attrs)
