@@ -33,7 +33,7 @@ RESULTS = {
         record=["v", "rms_error", "td_error", "abs_td_error"],
     ),
     "masked": call(
-        td.envs.MaximizationBias(),
+        td.envs.MaximizationBias(reward_std=0),  # The last bits of a normal draw depend on JAX.
         {"Q": td.QLearning(alpha=ALPHA), "fixed": td.QLearning(alpha=0.2)},
         episodes=40,
     ),

@@ -28,6 +28,8 @@ _GENERATORS = random.Random, npr.Generator, npr.RandomState, npr.BitGenerator
 _MAKERS = random.Random, random.SystemRandom, npr.Generator, npr.RandomState, npr.default_rng
 _LIBRARIES = {"jax", "jaxlib", "jaxtd", "chex", "equinox", "jaxtyping", "numpy", "optax"}
 _LIBRARIES |= sys.stdlib_module_names
+ASIDES = ("_find_and_load", "__del__")
+"""Imports and finalizers are no part of the code being traced."""
 LOOKS_AT_A_LINE = 4
 ITEMS_OF_A_CONTAINER, DEEPEST = 32, 3
 
@@ -43,7 +45,8 @@ class _Name(NamedTuple):
 def refusing_draws() -> Iterator[None]:
     """Raise, naming the line, if users' code draws a random number in this thread."""
     watch, previous = _Watch(), sys.gettrace()
-    sys.settrace(watch.on_call)
+    hook = watch.on_call  # Python 3.11 may call it after it has let go of it.
+    sys.settrace(hook)
     try:
         yield
     finally:
@@ -57,20 +60,20 @@ class _Watch:
     def __init__(self) -> None:
         self.named: dict[int, tuple[Any, bytes | None, str]] = {}
         self.looks: collections.Counter[tuple[types.CodeType, int]] = collections.Counter()
-        self.importing = False
+        self.aside = False
 
     def on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        if self.importing:
+        if self.aside:
             return None
-        if frame.f_code.co_name == "_find_and_load":  # What an import draws is drawn beforehand.
-            self.importing = True
-            return self._in_import
+        if frame.f_code.co_name in ASIDES:
+            self.aside = True
+            return self._in_aside
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         return None if package in _LIBRARIES else self._on_line
 
-    def _in_import(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        self.importing = event != "return"
-        return self._in_import
+    def _in_aside(self, frame: types.FrameType, event: str, _: Any) -> Any:
+        self.aside = event != "return"
+        return self._in_aside
 
     def _on_line(self, frame: types.FrameType, event: str, _: Any) -> Any:
         code, line = frame.f_code, frame.f_lineno
@@ -78,9 +81,11 @@ class _Watch:
             self.looks[code, line] += 1
             scope = collections.ChainMap(frame.f_locals, frame.f_globals)
             for name in _names_by_line(code).get(line, ()):
-                for found in _generators(name, scope):
-                    place = f"{code.co_filename}, line {line}"
-                    self.named.setdefault(id(found), (found, _state(found), place))
+                # An object that cannot be looked into is no reason to stop the user's code.
+                with contextlib.suppress(Exception):
+                    for found in _generators(name, scope):
+                        place = f"{code.co_filename}, line {line}"
+                        self.named.setdefault(id(found), (found, _state(found), place))
         return self._on_line
 
 
@@ -112,11 +117,18 @@ def _within(value: Any, depth: int) -> Iterator[Any]:
     if issubclass(kind, tuple | list | dict):
         items = value.values() if isinstance(value, dict) else value
     elif kind is types.SimpleNamespace or kind.__module__.partition(".")[0] not in _LIBRARIES:
-        items = getattr(value, "__dict__", {}).values()
+        items = _attributes(value)
     else:
         return
     for item in list(itertools.islice(items, ITEMS_OF_A_CONTAINER * bool(depth))):
         yield from _within(_owner(item), depth - 1)
+
+
+def _attributes(value: Any) -> Any:
+    try:
+        return object.__getattribute__(value, "__dict__").values()
+    except AttributeError:
+        return ()
 
 
 def _owner(value: Any) -> Any:

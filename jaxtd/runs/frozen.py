@@ -1,25 +1,23 @@
 """A function as it was when traced, so that its Python never has to run again."""
 
-import functools
 import hashlib
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from jaxtd.core.keys import close_keys
 from jaxtd.engines.xla.predication import any_calls_host
-from jaxtd.system.forks import require_xla
-from jaxtd.system.jax_internals import lower
+from jaxtd.system.jax_internals import plain_jaxpr
 
 
 class Frozen:
-    """`function` does what the original did, on `arguments` of these shapes."""
+    """`function` does what the original did, on arguments of these shapes."""
 
     def __init__(self, original: Callable[..., Any], *arguments: Any) -> None:
-        self.arguments = arguments
         self._jaxpr, results = jax.make_jaxpr(original, return_shape=True)(*arguments)
         self.shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
         evaluate, structure = core.jaxpr_as_fun(self._jaxpr), jax.tree.structure(results)
@@ -27,47 +25,55 @@ class Frozen:
         def function(*arguments: Any) -> Any:
             return jax.tree.unflatten(structure, evaluate(*jax.tree.leaves(arguments)))
 
-        self.function = jax.jit(function, inline=True)
-        self._checksums = self._read_checksums()
+        self.function, self._arguments = jax.jit(function, inline=True), arguments
 
     def is_self_contained(self) -> bool:
-        """Return whether its text says all: it calls no Python, and holds no tracer."""
-        traced = any(isinstance(x, jax.core.Tracer) for x in self._constants)
+        """Return whether its digest says all: it calls no Python, and holds no tracer."""
+        traced = any(isinstance(x, jax.core.Tracer) for x in self._jaxpr.consts)
         return not (traced or any_calls_host(self._jaxpr.jaxpr))
 
-    def is_intact(self) -> bool:
-        """Return whether its constants are unchanged. A trace shares users' NumPy arrays."""
-        return self._checksums == self._read_checksums()
+    def digest(self) -> bytes:
+        """Return a hash of what it computes, with its NumPy constants as they are now.
 
-    @functools.cached_property
-    def _constants(self) -> list[Any]:
-        return list(_constants(self._jaxpr))
-
-    def _read_checksums(self) -> list[int]:
-        arrays = [x for x in self._constants if not isinstance(x, jax.Array)]
-        return [zlib.crc32(np.asarray(x).tobytes()) for x in arrays]
+        The lowered text would not do: its functions are merged and named as JAX's caches have it.
+        """
+        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(self.shapes)]
+        return _hash(names, _of_jaxpr(plain_jaxpr(self.function.trace(*self._arguments))))
 
 
-def digest(parts: Sequence[Frozen]) -> str:
-    """Return a hash of what some functions compute."""
-
-    def together(*arguments: Any) -> list[Any]:
-        return [part.function(*own) for part, own in zip(parts, arguments, strict=True)]
-
-    require_xla()
-    lowered, constants = lower(jax.jit(together).trace(*(part.arguments for part in parts)))
-    hashed = hashlib.sha256(lowered.as_text().encode())
-    for constant in constants:
-        hashed.update(constant.tobytes())
-    return hashed.hexdigest()
+def _hash(*parts: Any) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()
 
 
-def _constants(closed: Any) -> Iterator[Any]:
+def _of_jaxpr(closed: Any) -> bytes:
+    """Hash each value from those that it is made of."""
     jaxpr = getattr(closed, "jaxpr", closed)
-    yield from getattr(closed, "consts", ())
-    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (x.val for x in atoms if isinstance(x, core.Literal) and np.ndim(x.val))
-    for parameter in (value for equation in jaxpr.eqns for value in equation.params.values()):
-        for each in parameter if isinstance(parameter, tuple) else (parameter,):
-            if isinstance(each, core.Jaxpr | core.ClosedJaxpr):
-                yield from _constants(each)
+    known = {var: _hash(k, str(var.aval)) for k, var in enumerate(jaxpr.constvars + jaxpr.invars)}
+    known |= zip(jaxpr.constvars, map(_of_array, getattr(closed, "consts", ())), strict=False)
+
+    def read(atom: Any) -> bytes:
+        literal = isinstance(atom, core.Literal)
+        return _hash(str(atom.aval), _of_array(atom.val)) if literal else known[atom]
+
+    for equation in jaxpr.eqns:
+        parameters = [(name, _of_parameter(x)) for name, x in sorted(equation.params.items())]
+        made = _hash(equation.primitive.name, parameters, *map(read, equation.invars))
+        known |= {var: _hash(made, k) for k, var in enumerate(equation.outvars)}
+    return _hash(len(jaxpr.invars), *map(read, jaxpr.outvars))
+
+
+def _of_parameter(value: Any) -> Any:
+    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        return _of_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return list(map(_of_parameter, value))
+    if isinstance(value, np.ndarray):
+        return _of_array(value)
+    return re.sub(r"0x\w+", "", repr(value))  # An address differs from trace to trace.
+
+
+def _of_array(value: Any) -> bytes:
+    array = np.asarray(
+        jax.tree.leaves(close_keys(value))[0] if isinstance(value, jax.Array) else value
+    )
+    return _hash(array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).digest())

@@ -13,7 +13,7 @@ from jaxtd.core.keys import as_key
 from jaxtd.core.tracing import afresh, explained, with_standard_randomness
 from jaxtd.engines.base import Program, size_in_bytes
 from jaxtd.runs.blueprint import Blueprint
-from jaxtd.runs.frozen import Frozen, digest
+from jaxtd.runs.frozen import Frozen
 from jaxtd.runs.measures import Scene
 from jaxtd.runs.state import Limits, Run
 from jaxtd.runs.step import Task, running
@@ -61,7 +61,14 @@ class Traced:
     @functools.cached_property
     def digest(self) -> str:
         """A hash of the computation, which changes with any code or constant that it uses."""
-        return digest(self.parts)
+        return self._read_digest()
+
+    def is_intact(self) -> bool:
+        """Return whether it is as it was. A trace shares users' NumPy arrays, which can change."""
+        return self.digest == self._read_digest()
+
+    def _read_digest(self) -> str:
+        return b"".join(part.digest() for part in self.parts).hex()
 
 
 class _Order(NamedTuple):
@@ -113,7 +120,7 @@ def _trace_users(order: _Order) -> Traced:
         return traced
     key = traced.digest, order.structure, order.shapes
     with _lock:
-        if key in _by_digest and all(part.is_intact() for part in _by_digest[key].parts):
+        if key in _by_digest and _by_digest[key].is_intact():
             _by_digest.move_to_end(key)
             return _by_digest[key]
     # This catches a source of chance that no line names.

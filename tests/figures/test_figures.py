@@ -18,7 +18,7 @@ from jaxtd import figures
 from jaxtd.figures import figure_6_3
 
 Z = 4
-FIGURE_6_3 = pd.read_csv(Path(__file__).parent / "data/figure_6_3.csv", comment="#")
+FIGURE_6_3 = pd.read_csv(Path(__file__).parents[1] / "data/figure_6_3.csv", comment="#")
 
 
 @functools.cache

@@ -121,6 +121,18 @@ def test_edited_code_is_noticed(path):
     assert_refused(path, "differs in: code", env=Edited())
 
 
+def test_the_same_code_is_known_in_another_process(tmp_path):
+    code = """
+import sys, jax, jaxtd as td
+from examples.blackjack import Blackjack
+from sweep_problems import paying
+smooth = paying(lambda key: jax.nn.softplus(jax.nn.relu(jax.random.normal(key))))
+td.sweep({"a": Blackjack(), "b": smooth}, td.Sarsa(alpha=0.5), episodes=3, checkpoint=sys.argv[1])
+"""
+    for seed in "12":
+        assert output_of(python(code, tmp_path / "checkpoint", PYTHONHASHSEED=seed)) == ""
+
+
 def test_an_edit_to_a_large_constant_is_noticed(tmp_path):
     def corridor_paying(rewards):
         class Paying(Corridor):
@@ -212,7 +224,7 @@ def test_load_gives_the_finished_runs_with_their_labels(changes, tmp_path, monke
 
 def upgrade(monkeypatch):
     monkeypatch.setattr("jaxtd.sweeps.plan.provenance._source_hash", lambda: "a later jaxtd")
-    monkeypatch.setattr("jaxtd.runs.programs.Traced.digest", property(lambda x: str(x.state)))
+    monkeypatch.setattr("jaxtd.runs.frozen.Frozen.digest", lambda _: b"other code")
     monkeypatch.setattr("jaxtd.runs.programs._by_digest", collections.OrderedDict())
 
 
