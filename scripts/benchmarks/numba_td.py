@@ -77,6 +77,10 @@ def maximization_bias() -> Model:
     return model._replace(legal_counts=np.int32([2, 10]), reward_std=F32([0, 1]))
 
 
+# On Python 3.13, Numba would otherwise count references to the arrays at every step.
+uncounted = numba.njit(error_model="numpy", _nrt=False)
+
+
 @numba.njit(inline="always")
 def _mix(x):
     x = (x ^ (x >> U64(30))) * U64(0xBF58476D1CE4E5B9)
@@ -156,11 +160,15 @@ def _control(algorithm, actions, masked, sample, step_size, scheduled):
             ties += best
         return epsilon * row_sum * F32(1 / n) + (F32(1) - epsilon) * best_sum / ties
 
-    @numba.njit(error_model="numpy")
+    @numba.njit
     def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter):
-        cumulative, next_state, reward, terminated, starts, legal, noise = model
-        q = np.zeros((2 if double else 1, len(reward), actions), F32)
+        q = np.zeros((2 if double else 1, len(model[0]), actions), F32)
         visits = np.zeros(q.shape if scheduled else (0, 0, 0), np.int32)
+        return learn(model, q, visits, alpha, power, epsilon, gamma, episodes, max_steps, counter)
+
+    @uncounted
+    def learn(model, q, visits, alpha, power, epsilon, gamma, episodes, max_steps, counter):
+        cumulative, next_state, reward, terminated, starts, legal, noise = model
         total, steps = 0.0, 0
         for _ in range(episodes):
             counter, bits = _draw(counter)
@@ -201,7 +209,7 @@ def _control(algorithm, actions, masked, sample, step_size, scheduled):
                 if done:
                     break
                 s, a = s2, a2 if sarsa else act(q, s2, n, epsilon, bits)
-        return total / episodes, steps, q[:, starts[0], 0].mean()
+        return total / episodes, steps, value(q, starts[0], 0, -1 if double else 0) / len(q)
 
     return one_run
 
@@ -218,14 +226,19 @@ def _prediction(algorithm, actions, masked, sample, step_size, scheduled):
             size = step_size(alpha, power, visits[s])
         v[s] += size * (target - v[s])
 
-    @numba.njit(error_model="numpy")
+    @numba.njit
     def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter):
-        cumulative, next_state, reward, terminated, starts, legal, noise = model
-        v = np.zeros(len(reward), F32)
+        v = np.zeros(len(model[0]), F32)
         visits = np.zeros(len(v) if scheduled else 0, np.int32)
         room = min(max_steps, LONGEST_EPISODE) if monte_carlo else 0
-        states, rewards = np.empty(room, np.int32), np.empty(room, F32)
-        total, steps = 0.0, 0
+        arrays = v, visits, np.empty(room, np.int32), np.empty(room, F32)
+        return learn(model, arrays, alpha, power, gamma, episodes, max_steps, counter)
+
+    @uncounted
+    def learn(model, arrays, alpha, power, gamma, episodes, max_steps, counter):
+        cumulative, next_state, reward, terminated, starts, legal, noise = model
+        v, visits, states, rewards = arrays
+        total, steps, room = 0.0, 0, len(states)
         for _ in range(episodes):
             counter, bits = _draw(counter)
             s, length, done = np.int64(starts[_below(bits, len(starts))]), 0, False
