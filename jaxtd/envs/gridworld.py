@@ -17,7 +17,8 @@ from jaxtd.envs.tables import StartTable, StepTable
 _COMPASS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
 _DIAGONALS = [(-1, 1), (1, 1), (1, -1), (-1, -1)]
 
-# The table holds these in place of the two rewards that a sweep can vary.
+# The table holds these in place of the two rewards that a sweep can vary, as no real reward
+# is infinite. Checkpoints of format 1 are recognised by a hash of this very table.
 _STEP_REWARD, _CLIFF_REWARD = np.inf, -np.inf
 
 

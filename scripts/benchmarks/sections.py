@@ -109,6 +109,7 @@ def problems(report, scale):
         Case("FrozenLake 8×8", "q_learning", 1_000, 700, gamma=0.99),
         Case("Taxi", "q_learning", 500, 1_000),
         Case("user's cliff", "q_learning", 2_000, 500),
+        Case("user's cliff", "q_learning", 30_000, 500),
         Case("user's lake", "q_learning", 2_000, 1_000, gamma=0.99),
         Case("777 states", "q_learning", 77, 3_000, gamma=0.9),
         Case("100,000 states", "q_learning", 64, 2_000, gamma=0.9),
