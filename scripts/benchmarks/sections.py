@@ -12,7 +12,7 @@ from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
 from .cases import FIGURE_ALPHAS, Case, asymptotic, interim
-from .measure import clock, in_new_process, time_case, time_work
+from .measure import Timing, clock, in_new_process, time_case, time_work
 from .report import ratio
 
 METHODS = numba_td.CONTROL[:3]
@@ -125,11 +125,15 @@ def sizes(report, scale):
     _matrix(report, scale, "Numbers of runs", cases)
 
 
-def _time_sweep(*arguments, **options):
-    def work():
-        return None, td.sweep(*arguments, progress=False, **options).steps.values
+def _time_sweeps(*calls):
+    """Time sweeps in turns, best of 7, so that a busy spell on the machine spoils them alike."""
 
-    return time_work(work, work)
+    def once(call):
+        seconds, ds = clock(functools.partial(td.sweep, progress=False, **call))
+        return Timing(None, int(ds.steps.sum()), seconds, 0)
+
+    rounds = [list(map(once, calls)) for _ in range(7)]
+    return [min(each, key=lambda timing: timing.seconds) for each in zip(*rounds, strict=True)]
 
 
 def recording(report, scale):
@@ -145,10 +149,8 @@ def recording(report, scale):
     ]
     for way, (agent, runs, budget, record) in itertools.product(("kernel", "xla"), cases):
         runs = max(round(runs * scale), 1)
-        bare, full = (
-            _time_sweep(td.envs.CliffWalking(), agent, runs=runs, engine=way, record=x, **budget)
-            for x in ((), record)
-        )
+        call = {"env": td.envs.CliffWalking(), "agent": agent, "runs": runs, "engine": way}
+        bare, full = _time_sweeps(*(call | budget | {"record": x} for x in ((), record)))
         words = ", ".join(f"{name}={count:,}" for name, count in budget.items())
         cells = bare.rate, full.rate, f"{full.seconds / bare.seconds - 1:.0%}"
         runs *= len(FIGURE_ALPHAS) if agent is grid else 1
@@ -174,13 +176,13 @@ def settings(report, scale):
             10 * runs,
         ),
     }
-    timings = {
-        name: _time_sweep(env, agent, runs=count, steps=20_000, record=())
-        for name, (env, agent, count) in cases.items()
-    }
-    first = next(iter(timings.values()))
-    for name, timing in timings.items():
-        report.row(name, 500 * runs, timing.rate, ratio(first, timing))
+    calls = [
+        {"env": env, "agent": agent, "runs": count, "steps": 20_000, "record": ()}
+        for env, agent, count in cases.values()
+    ]
+    timings = _time_sweeps(*calls)
+    for name, timing in zip(cases, timings, strict=True):
+        report.row(name, 500 * runs, timing.rate, ratio(timings[0], timing))
 
 
 def audit(report, scale):
