@@ -252,6 +252,20 @@ def test_an_upgrade_that_changes_the_bits_hands_back_the_runs(changes, tmp_path,
     assert path.read_bytes() == before
 
 
+def test_an_upgrade_does_not_excuse_a_changed_field(path, monkeypatch):
+    upgrade(monkeypatch)
+    assert_refused(path, "differs in: field values", env=Corridor(slip=0.1000001))
+
+
+def test_blocks_under_way_start_again_after_an_upgrade(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        recut(patch, batch_runs=20, on_advance=ctrl_c_at(2))
+        sweep(checkpoint=tmp_path / "checkpoint")
+    upgrade(monkeypatch)
+    with pytest.warns(UserWarning, match="1 blocks that were under way start again"):
+        assert_same_bits(sweep(checkpoint=tmp_path / "checkpoint"), sweep())
+
+
 def test_nothing_is_stored_whole_that_sqlite_would_refuse(tmp_path, monkeypatch):
     path = tmp_path / "checkpoint"
     monkeypatch.setattr("jaxtd.sweeps.execute.checkpoint.PART_BYTES", 500)

@@ -76,9 +76,9 @@ class Checkpoint:
                 raise self.refusal("is damaged (records are missing)")
             yield piece
 
-    def finished_blocks(self) -> list[int]:
+    def blocks_with(self, kind: Kind) -> list[int]:
         with self._reading():
-            query = f"SELECT DISTINCT block FROM {_PARTS[self.format]} WHERE kind = {Kind.END:d}"
+            query = f"SELECT DISTINCT block FROM {_PARTS[self.format]} WHERE kind = {kind:d}"
             return sorted(block for (block,) in self._db.execute(query))
 
     def write(self, pieces: Iterable[Piece]) -> None:

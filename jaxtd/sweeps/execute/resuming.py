@@ -1,5 +1,6 @@
 """Whether a checkpoint belongs to this sweep, and whether it can go on after an upgrade."""
 
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from jaxtd.sweeps.execute.checkpoint import Checkpoint
 from jaxtd.sweeps.execute.plan import Plan
 from jaxtd.sweeps.plan.provenance import CODE, ENGINE, LIBRARY, VALUES, differences
 from jaxtd.sweeps.results.assembly import Results
+from jaxtd.sweeps.results.configuration import read_configuration
 from jaxtd.sweeps.results.pieces import Kind, Piece
 from jaxtd.sweeps.results.schema import Block, Schema, cut_blocks
 
@@ -26,40 +28,35 @@ def take_up(checkpoint: Checkpoint, plan: Plan, schema: Schema, partition: list[
     saved = checkpoint.header
     header: dict[str, Any] = {"fingerprint": plan.fingerprint, "schema": schema.plain()}
     header["partition"] = saved.get("partition", partition)
-    marked = saved.get("schema", {}).get("marks_failures") and not schema.marks_failures
-    if marked and any(
-        np.any(x.arrays["fault"])
-        for x in checkpoint.pieces()
-        if x.kind == Kind.END and "fault" in x.arrays
-    ):
+    if not schema.marks_failures and _holds_failures(checkpoint):
         raise checkpoint.refusal('holds failed runs, which need on_failure="mark"')
     if checkpoint.format == 1:
         old = format_1.schema_of(checkpoint, plan.request, schema)
-    elif checkpoint.format and _library_has_changed(checkpoint, plan):
+    elif checkpoint.format and _library_has_changed(checkpoint, plan, schema):
         old = Schema.from_plain(saved["schema"])
     else:
         if not saved or schema.marks_failures > saved["schema"]["marks_failures"]:
             checkpoint.write_header(header)
         return header["partition"]
 
-    finished = checkpoint.finished_blocks()
-    if not finished:
-        checkpoint.upgrade(header | {"partition": partition}, ())
-        return partition
     blocks = cut_blocks(old.footprints, header["partition"])
-    if _places(old) != _places(schema):
-        obstacle: str | None = "which ran other values, or grouped its settings differently"
-    else:
-        obstacle = _first_disagreement(checkpoint, plan, [blocks[k] for k in finished])
-    if obstacle:
+    finished = [blocks[k] for k in checkpoint.blocks_with(Kind.END)]
+    if not finished:
+        header["partition"] = partition
+    elif obstacle := _obstacle(checkpoint, plan, finished, _places(old) == _places(schema)):
         raise OutdatedCheckpoint(
             f"checkpoint: {checkpoint.path} differs in: code. It is from another version of jaxtd, "
             f"JAX or your own code, {obstacle}. It is untouched, and its finished runs are in this "
             "exception's .results. Give another path to start again",
             read_results(checkpoint, old),
         )
-    ends = (list(_saved(checkpoint, plan, blocks[k]))[-1] for k in finished)
-    checkpoint.upgrade(header, ends)
+    if under_way := len(checkpoint.blocks_with(Kind.STATE)):
+        warnings.warn(
+            f"checkpoint: {checkpoint.path} is from another version. Its finished runs are kept, "
+            f"and the {under_way} blocks that were under way start again",
+            stacklevel=1,
+        )
+    checkpoint.upgrade(header, (list(_saved(checkpoint, plan, x))[-1] for x in finished))
     return header["partition"]
 
 
@@ -71,11 +68,20 @@ def read_results(checkpoint: Checkpoint, schema: Schema) -> "xr.Dataset":
     return results.dataset(partial=len(results.ended) < len(results.blocks))
 
 
-def _library_has_changed(checkpoint: Checkpoint, plan: Plan) -> bool:
+def _holds_failures(checkpoint: Checkpoint) -> bool:
+    marked = checkpoint.header.get("schema", {}).get("marks_failures")
+    return bool(marked) and any(
+        np.any(x.arrays.get("fault", 0)) for x in checkpoint.pieces() if x.kind == Kind.END
+    )
+
+
+def _library_has_changed(checkpoint: Checkpoint, plan: Plan, schema: Schema) -> bool:
     """Raise if what differs is, or can only be, the user's doing."""
     changed = differences(plan.fingerprint, checkpoint.header["fingerprint"])
     if LIBRARY in changed:
-        excused = {LIBRARY, CODE, ENGINE, VALUES}
+        # An upgrade may add fields, which changes their hash, but it changes none that were given.
+        given = map(read_configuration, (schema.attrs, checkpoint.header["schema"]["attrs"]))
+        excused = {LIBRARY, CODE, ENGINE} | (set() if _conflict(*given) else {VALUES})
     else:
         excused = set() if any(job.blueprint.has_users_code() for job in plan.jobs) else {CODE}
     if theirs := [name for name in changed if name not in excused]:
@@ -83,12 +89,23 @@ def _library_has_changed(checkpoint: Checkpoint, plan: Plan) -> bool:
     return bool(changed)
 
 
+def _conflict(ours: Any, theirs: Any) -> bool:
+    """Return whether two descriptions differ in anything that both have."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return any(_conflict(ours[key], theirs[key]) for key in ours.keys() & theirs.keys())
+    return repr(ours) != repr(theirs)
+
+
 def _places(schema: Schema) -> object:
     return [list(x) for x in schema.dims.values()], [x.plain() for x in schema.footprints]
 
 
-def _first_disagreement(checkpoint: Checkpoint, plan: Plan, finished: list[Block]) -> str | None:
+def _obstacle(
+    checkpoint: Checkpoint, plan: Plan, finished: list[Block], same_jobs: bool
+) -> str | None:
     """Repeat a few finished runs of each job. A reduced block can only be repeated whole."""
+    if not same_jobs:
+        return "which ran other values, or grouped its settings differently"
     reduce = plan.request.recorder.reduce
     for block in {block.job: block for block in finished}.values():
         runs = block.stop - block.start if reduce else min(block.stop - block.start, RUNS_TO_REPEAT)

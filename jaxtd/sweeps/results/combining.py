@@ -37,7 +37,7 @@ class _Whole:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts, self.described = parts, merged_descriptions(parts)
         self.together = {dim: names for part in parts for dim, names in part.together.items()}
-        order = [*PAIR["env" not in parts[0].dims :]]
+        order = [dim for dim in PAIR if dim in parts[0].dims]
         order += [*dict.fromkeys(grid["vary"] for grid in described_grids(self.described)), "run"]
         self.labels = {
             dim: self._joined(dim, [p.labels[dim] for p in parts if dim in p.dims]) for dim in order

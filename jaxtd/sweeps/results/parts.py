@@ -24,11 +24,8 @@ class Part:
 
     def __init__(self, data: Any, number: int) -> None:
         self.number = number
-        if (
-            not isinstance(data, xr.Dataset)
-            or "configuration" not in data.attrs
-            or "steps" not in data
-        ):
+        is_dataset = isinstance(data, xr.Dataset)
+        if not (is_dataset and "configuration" in data.attrs and "steps" in data):
             raise TypeError(f"combine: part {number} is not a whole dataset from td.sweep")
         self.described = read_configuration(data.attrs)
         grids = list(described_grids(self.described))
@@ -38,14 +35,12 @@ class Part:
             if "coordinate" in x
         }
         self.had_agents = "agent" in data.dims
-        pair = PAIR[None in self.described["env"] :]
+        pair = ["agent"] if None in self.described["env"] else PAIR
         self.dims = [*pair, *dict.fromkeys(grid["vary"] for grid in grids), "run"]
         if lost := [dim for dim in self.dims if dim not in data.coords]:
             raise self.refusal(f"has lost its coordinate {lost[0]}")
-        if (
-            "finished" in data
-            and not (data["finished"] | ~data.coords.get("tried", xr.DataArray(True))).all()
-        ):
+        tried = data.coords.get("tried", xr.DataArray(True))
+        if "finished" in data and (tried & ~data["finished"]).any():
             raise self.refusal("has unfinished runs. Keep the others with .sel(...)")
         self.labels = {dim: np.atleast_1d(data[dim]).tolist() for dim in self.dims}
         for dim, names in self.together.items():
@@ -80,16 +75,15 @@ class Part:
             }
             places["run"] = list(range(len(self.labels["run"])))
             grids = list(described_grids(own))
-            for dim in {grid["vary"] for grid in grids}:
-                values = {x.get("coordinate"): x["values"] for x in grids if x["vary"] == dim}
-                ran = set(
-                    values[None]
-                    if None in values
-                    else zip(*(values[x] for x in self.together[dim]), strict=True)
-                )
-                places[dim] = [k for k, label in enumerate(self.labels[dim]) if label in ran]
+            places |= {grid["vary"]: self._ran_along(grid["vary"], grids) for grid in grids}
             if all(places.values()):
                 yield pair, places
+
+    def _ran_along(self, dim: str, grids: list[dict[str, Any]]) -> list[int]:
+        values = {x.get("coordinate"): x["values"] for x in grids if x["vary"] == dim}
+        columns = [values[name] for name in self.together.get(dim, ())]
+        ran = set(zip(*columns, strict=True) if columns else values[None])
+        return [k for k, label in enumerate(self.labels[dim]) if label in ran]
 
     def require_like(self, first: "Part") -> None:
         ours, theirs = self.data, first.data
