@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _known_random: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
@@ -59,3 +60,9 @@ def open_keys(tree: Any) -> Any:
         return isinstance(x, KeyWords)
 
     return jax.tree.map(lambda x: as_key(x.words) if closed(x) else x, tree, is_leaf=closed)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """Return any array in NumPy, with keys as their words."""
+    is_key = isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array)

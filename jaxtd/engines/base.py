@@ -71,3 +71,8 @@ class Engine(abc.ABC):
 def size_in_bytes(shapes: Any) -> int:
     """Return the size of a pytree of arrays or their shapes."""
     return sum(x.size * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(shapes))
+
+
+def leaf_names(tree: Any) -> list[str]:
+    """Return the path of each leaf, such as ".tally.steps"."""
+    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]

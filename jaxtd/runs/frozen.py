@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxtd.core.keys import close_keys
+from jaxtd.core.keys import as_numpy
+from jaxtd.engines.base import leaf_names
 from jaxtd.engines.xla.predication import any_calls_host
 from jaxtd.system.jax_internals import plain_jaxpr
 
@@ -37,8 +38,8 @@ class Frozen:
 
         The lowered text would not do: its functions are merged and named as JAX's caches have it.
         """
-        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(self.shapes)]
-        return _hash(names, _of_jaxpr(plain_jaxpr(self.function.trace(*self._arguments))))
+        jaxpr = plain_jaxpr(self.function.trace(*self._arguments))
+        return _hash(leaf_names(self.shapes), _of_jaxpr(jaxpr))
 
 
 def _hash(*parts: Any) -> bytes:
@@ -73,7 +74,5 @@ def _of_parameter(value: Any) -> Any:
 
 
 def _of_array(value: Any) -> bytes:
-    array = np.asarray(
-        jax.tree.leaves(close_keys(value))[0] if isinstance(value, jax.Array) else value
-    )
+    array = as_numpy(value)
     return _hash(array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).digest())

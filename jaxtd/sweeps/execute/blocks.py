@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtd.engines.base import Engine
+from jaxtd.engines.base import Engine, leaf_names
 from jaxtd.runs.budget import EPISODE_GUARD, MAX_STEPS, page_limits
 from jaxtd.runs.faults import cause
 from jaxtd.runs.outcome import conclude, fault_so_far
@@ -61,7 +61,7 @@ class BlockRun:
         self.request, self.job, self.engine, self.block = request, job, engine, block
         self.page, state = 0, None
         if saved is not None:
-            names, structure = _names(job.traced.state), jax.tree.structure(job.traced.state)
+            names, structure = leaf_names(job.traced.state), jax.tree.structure(job.traced.state)
             self.page, state = (
                 saved.page,
                 jax.tree.unflatten(structure, map(saved.arrays.get, names)),
@@ -95,7 +95,7 @@ class BlockRun:
             stopping = stop.is_set()
             if snapshots and (stopping or time.monotonic() - last_snapshot > SNAPSHOT_SECONDS):
                 leaves = map(np.array, jax.tree.leaves(run))
-                yield self._piece(Kind.STATE, dict(zip(_names(run), leaves, strict=True)))
+                yield self._piece(Kind.STATE, dict(zip(leaf_names(run), leaves, strict=True)))
                 last_snapshot = time.monotonic()
             if stopping:
                 break
@@ -170,7 +170,3 @@ class BlockRun:
             f"{problem.steps:,} steps: {cause(problem.fault, rows.agent)}. With "
             'on_failure="mark", such a run is marked and the rest go on'
         )
-
-
-def _names(run: Run) -> list[str]:
-    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(run)]

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxtd.core.grids import Vary
-from jaxtd.core.keys import close_keys
+from jaxtd.core.keys import as_numpy
 
 LISTED = 16
 """Longer arrays, and longer lists that a function holds, are given by a checksum."""
@@ -42,7 +42,7 @@ def describe(value: Any, depth: float = math.inf) -> Any:
         long = in_function and len(items) > LISTED
         return {"crc32": zlib.crc32(json.dumps(items).encode())} if long else items
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(jax.tree.leaves(close_keys(value))[0], order="C")
+        array = as_numpy(value)
         if array.size <= LISTED:
             return describe(array.tolist(), depth)
         return {
