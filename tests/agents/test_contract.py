@@ -16,6 +16,8 @@ TANGLE = ref.tangle()
 
 
 BUILT_IN = list(built_in_agents().values())
+OFF_POLICY = td.QLearning, td.DoubleQLearning, DynaQ
+ON_POLICY = td.Sarsa, td.ExpectedSarsa, td.DoubleExpectedSarsa, QSigma, SarsaLambda
 SETTINGS = {"alpha": td.vary([0, 0.02]), "gamma": 0.5, "initial_value": 1.0}
 
 
@@ -46,14 +48,23 @@ def test_every_legal_entry_is_learned(kind, ds):
     np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
 
 
+def test_illegal_entries_are_never_touched(kind, ds):
+    """The result's NaN would hide that, so this reads the table as the agent holds it."""
+    record = {"held": lambda episode: episode.values}
+    held = sweep(kind, ds.attrs["engine"], record=record, every=8_000).held
+    touched = (held.sel(alpha=0.02) != 1).any(["run", "step"])
+    np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
+
+
 def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
     learned = ds[kind.table].sel(alpha=0.02).mean("run").values
     if kind.table == "v":
         np.testing.assert_allclose(learned, td.exact.evaluate(TANGLE, gamma=0.5).v, atol=0.1)
         return
-    # An off-policy agent learns the first, and an on-policy one the second.
-    greedy, exploring = (td.exact.solve(TANGLE, 0.5, epsilon) for epsilon in (0, 0.1))
-    exact = min(greedy, exploring, key=lambda x: abs(learned - x.q)[x.policy > 0.5].max())
+    # A new agent that is in neither list may learn either set of values.
+    epsilons = [0] if kind in OFF_POLICY else [0.1] if kind in ON_POLICY else [0, 0.1]
+    solutions = [td.exact.solve(TANGLE, 0.5, epsilon) for epsilon in epsilons]
+    exact = min(solutions, key=lambda x: abs(learned - x.q)[x.policy > 0.5].max())
     taken = exact.policy > 0.5
     np.testing.assert_allclose(learned[taken], exact.q[taken], atol=0.1)
 
