@@ -13,7 +13,7 @@ from jaxtd.engines.audit.rehearsal import Leap
 from jaxtd.engines.base import Batch, Program
 from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, paced
 from jaxtd.kernel.back.cuda.card import Card
-from jaxtd.kernel.back.cuda.layout import FEWEST_BLOCKS, THREADS, row_bytes
+from jaxtd.kernel.back.cuda.layout import FEWEST_BLOCKS, THREADS
 from jaxtd.kernel.back.cuda.rows import CardArray, CardRows, GpuKernel, map_on_card, to_card
 from jaxtd.kernel.front.arrays import TINY
 
@@ -44,7 +44,7 @@ class CudaEngine(CompiledEngine):
         # Runs hold scratch space and outputs beside their state, and JAX may want memory too.
         room = min(card.free_bytes for card in cards) // (4 * BATCHES_PER_CARD)
         self.batch_bytes = min(room, MOST_BATCH_BYTES)
-        run_bytes = sum(row_bytes(x) for x in self.loop.traced.buffers if x.per_run)
+        run_bytes = sum(x.bytes for x in self.loop.traced.buffers if x.per_run)
         threads = min(card.processors for card in cards) * FEWEST_BLOCKS * THREADS
         self.lanes = max(1, min(threads, self.batch_bytes // max(run_bytes, 1)))
 

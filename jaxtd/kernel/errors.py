@@ -23,4 +23,4 @@ class Miscompiled(RuntimeError):
 
 
 class Overwritten(Exception):
-    """A table's old contents are still needed after it has been changed in place."""
+    """The old contents of these buffers are needed after they have been changed in place."""

@@ -2,270 +2,257 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
-
+from jaxtd.kernel.back.access import Access
 from jaxtd.kernel.back.instructions import Register
-from jaxtd.kernel.back.lanes import CHUNK, Address, Lanes, PerLane, Value
+from jaxtd.kernel.back.lanes import Lanes, Value
 from jaxtd.kernel.back.llvm import scalar_type
-from jaxtd.kernel.middle.nodes import INDEX, MEMORY, Buffer, Loop, Node, buffer_of
-from jaxtd.kernel.middle.schedule import Branch, Guard, Schedule
+from jaxtd.kernel.back.values import Seats, Target
+from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Loop, Node
+from jaxtd.kernel.middle.schedule import Branch, Guard, Schedule, schedule_of
+
+FEW_LANES = 3
+"""Work that pays across so few lanes gets no second version for one lane."""
+
+Slots = Mapping[Node, str]
 
 
-class Emitter:
-    """Emits the nodes of one pass: a step, or the body of a loop.
+def emitter(
+    target: Target, seats: Seats, schedule: Schedule, given: Mapping[Node, Value] | None = None
+) -> Emitter:
+    """Return the emitter of an outermost pass."""
+    return Emitter(target, seats, schedule, target.plan.uniform, ChainMap(dict(given or {})))
 
-    `leaf` gives the value of each "input" node. `row` is each lane's row in the per-run buffers,
-    and `alive` has a bit for each lane that holds a run. The other lanes compute on a spare
-    row, where they harm nothing, but never enter a loop, which might not end.
-    """
 
-    def __init__(
-        self,
-        lanes: Lanes,
-        address: Address,
-        row: Value,
-        alive: str,
-        leaf: Callable[[Node], Value] | None = None,
-        given: Mapping[Node, Value] | None = None,
-    ) -> None:
-        self.lanes, self.register, self.code = lanes, lanes.register, lanes.register.code
-        self._address, self._row, self._alive, self._leaf = address, row, alive, leaf
-        self._deferred: dict[Node, list[Node]] = {}
-        self._known: ChainMap[Any, Any] = ChainMap(dict(given or {}))
-        """Values by node, and loaded rows by where they came from."""
+class Emitter(Access):
+    """Emits the nodes of one pass."""
 
     def run(self, roots: Sequence[Node]) -> list[Value]:
-        """Emit what the roots need, and return their values."""
-        self._schedule = Schedule(roots, [x for x in self._known if isinstance(x, Node)])
-        self._emit(self._schedule.steps)
-        self._store_deferred()
-        return [self._value(root) for root in roots]
+        """Emit the schedule, and return the values of some of its roots."""
+        self._emit(self.schedule.steps)
+        self.store_deferred()
+        return [self.value(root) for root in roots]
 
-    def update(
-        self,
-        changes: Mapping[Node, Node],
-        effects: Sequence[Node],
-        put: Callable[[Node, Value], None],
-    ) -> None:
+    def update(self, changes: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
         """Emit a step. Each input's next value is `put` once it is known, to free its register."""
-        self._schedule, waiting = Schedule([*changes.values(), *effects]), dict(changes)
-        for step in [*self._schedule.steps, None]:
+        waiting = dict(changes)
+        for step in [*self.schedule.steps, None]:
             self._emit([] if step is None else [step])
             for old in [old for old, new in waiting.items() if step is None or new is step]:
-                readers = self._schedule.users[old]
-                if old in set(waiting.values()) or any(x not in self._known for x in readers):
-                    self._value(old)  # Read it before it is overwritten.
-                put(old, self._value(waiting.pop(old)))
-        self._store_deferred()
-
-    def _value(self, node: Node) -> Value:
-        if node.constant:
-            return (self.register.constant(node.detail),) * self.lanes.count
-        if node.op == "input" and node not in self._known:
-            # Read at first use, so that it does not occupy a register until then.
-            assert self._leaf is not None
-            self._known[node] = self._leaf(node)
-        return self._known[node]
+                readers = self.schedule.users[old]
+                if old in set(waiting.values()) or any(x not in self.known for x in readers):
+                    self.value(old)  # Read it before it is overwritten.
+                put(old, self.value(waiting.pop(old)))
+        self.store_deferred()
 
     def _emit(self, steps: Iterable[Node | Branch]) -> None:
         for step in steps:
             if isinstance(step, Branch):
                 self._branch(step)
-            elif step.op != "input":
-                self._known[step] = self._node(step)
+            elif step.op not in ("input", "result") and not (
+                step in self.uniform or step in self.known
+            ):
+                self.known[step] = self._node(step)
 
-    def _node(self, node: Node) -> Any:
+    def _node(self, node: Node) -> Value:
         if node.op == "load":
-            return self._load(node)
+            return self.load(node)
         if node.op == "store":
-            return self._store(node)
+            self.store(node)
         if node.op == "loop":
-            return self._loop(node)
+            self._loop(node)
         if node.dtype == MEMORY:
             return ()
-        if node.op == "result":
-            return self.lanes.get(self._known[node.args[0]][node.detail[2]], node.dtype)
         compute = functools.partial(self.register.compute, node)
-        return self.lanes.each(compute, *map(self._value, node.args))
+        return self.lanes.each(compute, *map(self.value, node.args))
 
     def _meeting(self, guards: Iterable[Guard]) -> str:
         """Return the bits of the live lanes that meet all the guards."""
-        bits = self._alive
+        bits = self.seats.alive
         for condition, wanted in guards:
-            these = self.lanes.bits(self._value(condition))
+            these = self.lanes.bits(self.value(condition))
             these = these if wanted else self.code.value(f"xor i64 {these}, -1")
             bits = self.code.value(f"and i64 {bits}, {these}")
         return bits
 
-    def _branch(self, branch: Branch) -> None:
-        # A skipped value may still be computed on, so it must lie within its bounds.
-        escaping = [x for x in branch.escaping if x.dtype != MEMORY and x.op != "input"]
-        slots = {
-            x: self._variable(x.dtype, self._value(x.graph.constant(x.low, x.dtype)))
-            for x in escaping
-        }
-        with self.code.when(self.code.value(f"icmp ne i64 {self._meeting([branch.guard])}, 0")):
-            self._known = self._known.new_child()
-            self._emit(branch.steps)
-            for node, variable in slots.items():
-                self._assign(variable, node.dtype, self._value(node))
-            inner, self._known = self._known.maps[0], self._known.parents
-        self._known.update({x: inner[x] for x in branch.escaping if x.dtype == MEMORY})
-        self._known.update({x: self._read(slots[x], x.dtype) for x in escaping})
-
-    def _variable(self, dtype: np.dtype, initial: Value) -> Value:
-        return tuple(self.code.slot(self.register.type(dtype), part) for part in initial)
-
-    def _assign(self, variable: Value, dtype: np.dtype, value: Value) -> None:
-        for slot, part in zip(variable, value, strict=True):
-            self.code.store(self.register.type(dtype), part, slot)
-
-    def _read(self, variable: Value, dtype: np.dtype) -> Value:
-        return tuple(self.code.load(self.register.type(dtype), slot) for slot in variable)
-
-    def _positions(self, buffer: Buffer, index: Node) -> Value:
-        if not buffer.per_run:
-            return self._value(index)
-        type_, size = self.register.type(INDEX), self.register.constant(np.int32(buffer.size))
-
-        def position(row: str, within: str) -> str:
-            first = self.code.value(f"mul {type_} {row}, {size}")
-            return self.code.value(f"add {type_} {first}, {within}")
-
-        return self.lanes.each(position, self._row, self._value(index))
-
-    def _pointers(self, buffer: Buffer, base: Node, offset: int) -> PerLane:
-        """Return each lane's pointer to element base + offset."""
-        position = self.lanes.scalars(INDEX, self._positions(buffer, base))
-        return lambda lane: self._address(buffer, position(lane), offset)
-
-    def _load(self, node: Node) -> Value:
-        version, base = node.args
-        buffer, offset = buffer_of(version), node.detail
-        if base.constant and not buffer.per_run:
-            type_ = scalar_type(node.dtype)
-            loaded = self.code.load(type_, self._address(buffer, "0", offset))
-            value = self.register.from_stored(node.dtype, self.register.splat(type_, loaded))
-            return (value,) * self.lanes.count
-        if (version, base, offset) not in self._known:
-            first, span = self._row_around(node)
-            columns = self.lanes.load_rows(node.dtype, self._pointers(buffer, base, first), span)
-            self._known.update({(version, base, first + k): x for k, x in enumerate(columns)})
-        return self._known[version, base, offset]
-
-    def _row_around(self, load: Node) -> tuple[int, int]:
-        """Return the first offset and length of the widest useful read that includes `load`."""
-        version, base = load.args
-        if self.register.lanes >= CHUNK and load.dtype.itemsize == 4:
-            others = self._schedule.users[version]
-            wanted = {x.detail for x in others if x.op == "load" and x.args[1] is base}
-            room = buffer_of(version).size - base.high
-            for span in (4, 2):
-                first = load.detail - (load.detail - min(wanted)) % span
-                useful = len(wanted & set(range(first, first + span)))
-                if 2 * useful > span and first + span <= room:
-                    return first, span
-        return load.detail, 1
-
-    def _store(self, node: Node) -> Value:
-        mask = node.args[1]
-        if mask.is_(True):
-            self._store_all(node)
-        elif self._schedule.users[node]:
-            self._store_masked(mask, [node])
-        else:
-            # Nothing reads it in this pass, so it can share a loop with others of its mask.
-            for arg in node.args[1:]:
-                self._value(arg)
-            self._deferred.setdefault(mask, []).append(node)
-        return ()
-
-    def _store_all(self, store: Node) -> None:
-        (_, _, base, value), (buffer, offset) = store.args, store.detail
-        scalar = self.lanes.scalars(value.dtype, self._value(value))
-        pointer = self._pointers(buffer, base, offset)
-        for lane in range(self.lanes.width):
-            self.code.store(scalar_type(value.dtype), scalar(lane), pointer(lane))
-
-    def _store_masked(self, mask: Node, stores: Sequence[Node]) -> None:
-        code, lanes, slots = self.code, self.lanes, []
-        for store in stores:
-            (_, _, base, value), (buffer, offset) = store.args, store.detail
-            positions = lanes.slot(INDEX, self._positions(buffer, base))
-            slots.append((buffer, offset, positions, lanes.slot(value.dtype, self._value(value))))
-        with lanes.each_lane(self._meeting([(mask, True)])) as lane:
-            for buffer, offset, positions, values in slots:
-                type_ = scalar_type(buffer.dtype)
-                position = code.load("i32", code.element("i32", positions, lane))
-                scalar = code.load(type_, code.element(type_, values, lane))
-                code.store(type_, scalar, self._address(buffer, position, offset))
-
-    def _store_deferred(self) -> None:
-        while self._deferred:
-            self._store_masked(*self._deferred.popitem())
-
-    def _loop(self, node: Node) -> list[str]:
-        """Emit a loop, and return a slot with the final value of each carried scalar."""
-        loop: Loop = node.detail
-        count = len(loop.carried)
-        slots = [
-            "" if x.dtype == MEMORY else self.lanes.slot(x.dtype, self._value(x))
-            for x in node.args[:count]
-        ]
-        outside = {x: self._value(x) if x.dtype != MEMORY else () for x in node.args[count:]}
-        entering = self._meeting([(node.args[0], True), *self._schedule.guards[node]])
-        if self.lanes.width == 1 or not loop.one_lane_at_a_time:
-            self._iterate(loop, slots, outside, self.lanes, self._row, entering)
-            return slots
-        single = Lanes(Register(self.code, 1))
-        rows = self.lanes.slot(INDEX, self._row)
-        spilled = {x: self.lanes.slot(x.dtype, value) for x, value in outside.items() if value}
-        with self.lanes.each_lane(entering) as lane:
-
-            def of_lane(slot: str, dtype: np.dtype) -> str:
-                return self.code.element(scalar_type(dtype), slot, lane)
-
-            scalars = {
-                x: single.get(of_lane(slot, x.dtype), x.dtype) for x, slot in spilled.items()
-            }
-            own = [
-                slot and of_lane(slot, x.dtype) for slot, x in zip(slots, loop.carried, strict=True)
-            ]
-            row = single.get(of_lane(rows, INDEX), INDEX)
-            self._iterate(loop, own, outside | scalars, single, row, "1")
-        return slots
-
-    def _iterate(
+    def _either_way(
         self,
-        loop: Loop,
-        slots: Sequence[str],
-        outside: Mapping[Node, Value],
-        lanes: Lanes,
-        row: Value,
-        entering: str,
+        bits: str,
+        crowd: float,
+        seldom: bool,
+        across: Callable[[], None],
+        singly: Callable[[], None],
     ) -> None:
-        """Run a loop on the values in `slots`, until no lane that entered wants to go on."""
-        inner = Emitter(lanes, self._address, row, entering)
-        held = {x: slot for x, slot in zip(loop.carried, slots, strict=True) if slot}
-        variables = {
-            x: inner._variable(x.dtype, lanes.get(slot, x.dtype)) for x, slot in held.items()
+        """Do work for the lanes in `bits`: `across` them if there are `crowd` or more."""
+        code, width = self.code, self.lanes.width
+        with code.when(code.value(f"icmp ne i64 {bits}, 0")):
+            if width == 1 or self.seats.along or crowd <= (FEW_LANES if seldom else width):
+                ways = [("true", across)]
+            elif crowd > width / 2:
+                ways = [("true", singly)]
+            else:
+                count = code.call("i64", "llvm.ctpop.i64", ("i64", bits))
+                many = code.value(f"icmp uge i64 {count}, {round(crowd)}")
+                ways = [(many, across), (code.value(f"xor i1 {many}, true"), singly)]
+            for condition, work in ways:
+                with code.when(condition), self._scope():
+                    work()
+
+    @contextlib.contextmanager
+    def _scope(self) -> Iterator[None]:
+        """Forget afterwards what is computed in code that may not run."""
+        self.known = self.known.new_child()
+        yield
+        self.known = self.known.parents
+
+    @contextlib.contextmanager
+    def _each_lane(
+        self, bits: str, needed: Iterable[Node], slots: Slots
+    ) -> Iterator[tuple[Emitter, Slots]]:
+        """Repeat for some lanes. Yields a lane's emitter, which knows `needed`, and its slots."""
+        lanes, single = self.lanes, Lanes(self.single)
+        needed = [x for x in dict.fromkeys(needed) if x.dtype != MEMORY and not x.constant]
+        same = {x: (self.scalar(x),) for x in needed if x in self.uniform}
+        spilled = {x: lanes.slot(x.dtype, self.value(x)) for x in needed if x not in same}
+        rows = lanes.slot(INDEX, self.seats.row)
+        with lanes.each_lane(bits) as lane:
+
+            def own(slots: Slots) -> Slots:
+                return {x: self.code.element(scalar_type(x.dtype), slots[x], lane) for x in slots}
+
+            given = same | {x: single.get(slot, x.dtype) for x, slot in own(spilled).items()}
+            row = single.get(self.code.element("i32", rows, lane), INDEX)
+            seats = Seats(single, row, (self.code.value(f"trunc i64 {lane} to i32"),), "1")
+            yield Emitter(self.target, seats, self.schedule, (), ChainMap(given)), own(slots)
+
+    def _branch(self, branch: Branch) -> None:
+        leaving = [x for x in branch.escaping if x.op != "input" and x not in self.uniform]
+        # A skipped value may still be computed on, so it must lie within its bounds.
+        slots = {
+            x: self.lanes.slot(x.dtype, self.value(x.graph.constant(x.low, x.dtype)))
+            for x in leaving
+            if x.dtype != MEMORY
         }
-        with self.code.forever() as done:
-            now = {x: inner._read(variables.get(x, ()), x.dtype) for x in loop.carried}
-            go = now[loop.carried[0]]
-            alive = self.code.value(f"and i64 {entering}, {lanes.bits(go)}")
-            self.code.leave_if(self.code.value(f"icmp eq i64 {alive}, 0"), done)
-            body = Emitter(lanes, self._address, row, alive, given={**outside, **now})
-            for x, new in zip(loop.carried, body.run(loop.following), strict=True):
-                if x in variables and lanes.width > 1:
-                    flags = lanes.each(lanes.register.to_flags, go)
-                    keep_if_done = functools.partial(lanes.register.select, x.dtype)
-                    new = lanes.each(keep_if_done, flags, new, now[x])
-                inner._assign(variables.get(x, ()), x.dtype, new)
-        for x, slot in held.items():
-            lanes.put(slot, x.dtype, inner._read(variables[x], x.dtype))
+        bits, inside = self._meeting([branch.guard]), dict.fromkeys(branch.nodes())
+
+        def work(emitter: Emitter, slots: Slots) -> None:
+            emitter._emit(branch.steps)
+            for node, slot in slots.items():
+                emitter.lanes.put(slot, node.dtype, emitter.value(node))
+
+        def singly() -> None:
+            conditions = [g[0] for x in inside for g in self.schedule.guards[x]]
+            used = [*conditions, *(arg for x in inside for arg in x.args)]
+            needed = [x for x in used if x not in inside or x.op == "input"]
+            with self._each_lane(bits, needed, slots) as (emitter, own):
+                work(emitter, own)
+
+        crowd = self.plan.crowd(inside, self.schedule) if self.lanes.width > 1 else 0
+        self._either_way(bits, crowd, True, lambda: work(self, slots), singly)
+        self.known.update(
+            {x: self.lanes.get(slots[x], x.dtype) if x in slots else () for x in leaving}
+        )
+
+    def _loop(self, node: Node) -> None:
+        loop: Loop = node.detail
+        initial = dict(zip(loop.carried, node.args, strict=False))
+        results = {loop.carried[x.detail[2]]: x for x in self.schedule.users[node]}
+        slots = {
+            x: self.lanes.slot(x.dtype, self.value(initial[x]))
+            for x in results
+            if x.dtype != MEMORY
+        }
+        guards = self.schedule.guards[node]
+        bits = self._meeting([(node.args[0], True), *guards])
+
+        def singly() -> None:
+            with self._each_lane(bits, node.args, slots) as (emitter, own):
+                emitter._turns(loop, initial, own, "1")
+
+        crowd = self.plan.loop_crowd(loop) if self.lanes.width > 1 else 0
+        seldom = bool(guards) or not self.is_uniform(node.args[0])
+        self._either_way(
+            bits, crowd, seldom, lambda: self._turns(loop, initial, slots, bits), singly
+        )
+        for x, result in results.items():
+            self.known[result] = self.lanes.get(slots[x], x.dtype) if x in slots else ()
+
+    def _turns(self, loop: Loop, initial: Mapping[Node, Node], slots: Slots, entering: str) -> None:
+        """Run a loop that some lane enters, and leave its results in `slots`."""
+        for x in loop.outside:
+            if x.dtype != MEMORY:
+                (self.scalar if x in self.uniform else self.value)(x)
+        if self.lanes.width == 1 and self.plan.runs_along(loop):
+            self._along(loop)
+        else:
+            self._across(loop, initial, slots, entering)
+
+    def _across(
+        self, loop: Loop, initial: Mapping[Node, Node], slots: Slots, entering: str
+    ) -> None:
+        code, lanes, single = self.code, self.lanes, Lanes(self.single)
+        flag, go = loop.carried[0], loop.following[0]
+        following = dict(zip(loop.carried, loop.following, strict=True))
+        numbers = [x for x in loop.carried[1:] if x.dtype != MEMORY]
+        same = {
+            x: single.variable(x.dtype, (self.scalar(initial[x]),))
+            for x in numbers
+            if x in self.uniform
+        }
+        held = {
+            x: lanes.variable(x.dtype, self.value(initial[x]))
+            for x in numbers
+            if x in slots or x not in same
+        }
+        in_step = lanes.width == 1 or self.is_uniform(go)
+        active = self.seats.active
+        if lanes.width > 1 and not (in_step and self.is_uniform(initial[flag])):
+            active = lanes.both(self.value(initial[flag]), active)
+        staying = () if in_step or active is None else lanes.variable(BOOL, active)
+
+        with code.forever() as done:
+            mask = lanes.read(staying, BOOL) or active
+            alive = code.value(f"and i64 {entering}, {lanes.bits(mask)}") if mask else entering
+            code.leave_if(code.value(f"icmp eq i64 {alive}, 0") if staying else "false", done)
+            now = {x: lanes.read(variable, x.dtype) for x, variable in held.items()}
+            known = self.known.new_child({x: now[x] for x in now if x not in same})
+            known.update({("scalar", x): single.read(same[x], x.dtype)[0] for x in same})
+            known.update({flag: self.value(flag.graph.true), ("scalar", flag): "true"})
+            seats = dataclasses.replace(self.seats, alive=alive, active=mask)
+            body = Emitter(self.target, seats, schedule_of(loop), self.uniform, known)
+            for x, new in zip(held, body.run([following[x] for x in held]), strict=True):
+                # A lane that has left keeps its results. The rest only have to stay in bounds.
+                kept = lanes.select(x.dtype, mask, new, now[x]) if mask and x in slots else new
+                lanes.assign(held[x], x.dtype, kept)
+            for x, variable in same.items():
+                single.assign(variable, x.dtype, (body.scalar(following[x]),))
+            if staying:
+                lanes.assign(staying, BOOL, lanes.both(body.value(go), mask))
+            else:
+                code.leave_if(code.value(f"xor i1 {body.scalar(go)}, true"), done)
+        for x, slot in slots.items():
+            lanes.put(slot, x.dtype, lanes.read(held[x], x.dtype))
+
+    def _along(self, loop: Loop) -> None:
+        """Fill one run's tables a register at a time, and the remainder with shorter ones."""
+        flag, counter, code = *loop.carried[:2], self.code
+        outside = [x for x in loop.outside if x.dtype != MEMORY]
+        scalars = {("scalar", x): self.scalar(x) for x in outside} | {("scalar", flag): "true"}
+        narrowest = min(x.detail[0].dtype.itemsize for x in loop.carried[2:])
+        first, size, count = 0, self.plan.along * 4 // min(narrowest, 4), loop.count or 0
+        while first < count:
+            if turns := (count - first) // size:
+                with code.counting(turns) as turn:
+                    start = code.value(f"add i32 {code.value(f'mul i32 {turn}, {size}')}, {first}")
+                    register = Register(code, size, size > 1 and self.plan.wide_masks)
+                    seats = Seats(Lanes(register), self.seats.row, (), "-1", along=loop)
+                    known = {**scalars, ("scalar", counter): start}
+                    known[counter] = (register.ramp(start),)
+                    uniform = {flag, *outside}
+                    Emitter(self.target, seats, schedule_of(loop), uniform, ChainMap(known)).run([])
+            first, size = first + turns * size, size // 2

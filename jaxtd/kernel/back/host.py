@@ -22,6 +22,10 @@ class Cpu:
     registers_at_once: int
     """How many registers of runs to interleave, to hide latency."""
 
+    @property
+    def permutes(self) -> bool:
+        return "+avx512f" in self.features.split(",")
+
     def machine(self) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()

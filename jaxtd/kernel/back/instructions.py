@@ -64,6 +64,17 @@ class Register:
             f"shufflevector {vector} {first}, {vector} poison, {self.of('i32')} zeroinitializer"
         )
 
+    def ramp(self, first: str) -> str:
+        """Return the i32s from `first` up."""
+        if self.lanes == 1:
+            return first
+        steps = ", ".join(f"i32 {k}" for k in range(self.lanes))
+        return self.code.value(f"add {self.of('i32')} {self.splat('i32', first)}, <{steps}>")
+
+    def equal(self, a: str, b: str) -> str:
+        """Compare i32s."""
+        return self.from_flags(self.code.value(f"icmp eq {self.of('i32')} {a}, {b}"))
+
     def to_flags(self, mask: str) -> str:
         """Return a boolean as i1 lanes."""
         if not self.wide_masks:
@@ -144,7 +155,16 @@ class Register:
                 overflows = value(f"and {self.of('i1')} {lowest}, {minus_one}")
                 traps = value(f"or {self.of('i1')} {traps}, {overflows}")
             b = self.select(dtype, traps, self.constant(dtype.type(1)), b)
-        return value(f"{instruction} {type_} {a}, {b}")
+        if self.lanes == 1 or dtype.itemsize > 4 or divisor.constant:
+            return value(f"{instruction} {type_} {a}, {b}")
+        # Processors divide integers one at a time, but floats by the vector. No rounding of a
+        # float64 quotient of 32-bit numbers reaches the next whole number.
+        real = np.dtype(np.float64)
+        top, bottom = (self._cast(x, dtype, real) for x in (a, b))
+        quotient = self._cast(value(f"fdiv {self.type(real)} {top}, {bottom}"), real, dtype)
+        if node.op == "div":
+            return quotient
+        return value(f"sub {type_} {a}, {value(f'mul {type_} {quotient}, {b}')}")
 
     def _cast(self, x: str, source: np.dtype, target: np.dtype) -> str:
         if source == BOOL:

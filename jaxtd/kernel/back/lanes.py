@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.llvm import scalar_type
-from jaxtd.kernel.middle.nodes import Buffer
+from jaxtd.kernel.middle.nodes import BOOL, Buffer
 
 Value = tuple[str, ...]
 """One LLVM value per register."""
@@ -36,6 +36,25 @@ class Lanes:
 
     def each(self, function: Callable[..., str], *values: Value) -> Value:
         return tuple(function(*(value[k] for value in values)) for k in range(self.count))
+
+    def select(self, dtype: np.dtype, mask: Value, a: Value, b: Value) -> Value:
+        return self.each(functools.partial(self.register.choose, dtype), mask, a, b)
+
+    def both(self, mask: Value, other: Value | None) -> Value:
+        """Return the lanes of `mask` that are in `other`, if there is one."""
+        type_, emit = self.register.type(BOOL), self.register.code.value
+        return self.each(lambda a, b: emit(f"and {type_} {a}, {b}"), mask, other) if other else mask
+
+    def variable(self, dtype: np.dtype, initial: Value) -> Value:
+        """Return places for a value that changes, which LLVM keeps in registers."""
+        return tuple(self.register.code.slot(self.register.type(dtype), x) for x in initial)
+
+    def assign(self, variable: Value, dtype: np.dtype, value: Value) -> None:
+        for slot, part in zip(variable, value, strict=True):
+            self.register.code.store(self.register.type(dtype), part, slot)
+
+    def read(self, variable: Value, dtype: np.dtype) -> Value:
+        return tuple(self.register.code.load(self.register.type(dtype), x) for x in variable)
 
     def bits(self, mask: Value) -> str:
         """Return a boolean as an i64 with one bit per lane."""

@@ -61,8 +61,8 @@ class Function:
         options = f", align {align}" if align else ""
         return self.value(f"load {'volatile ' * volatile}{type_}, ptr {pointer}{options}")
 
-    def store(self, type_: str, value: str, pointer: str) -> None:
-        self.do(f"store {type_} {value}, ptr {pointer}")
+    def store(self, type_: str, value: str, pointer: str, align: int = 0) -> None:
+        self.do(f"store {type_} {value}, ptr {pointer}" + (f", align {align}" if align else ""))
 
     def element(self, type_: str, pointer: str, index: str, index_type: str = "i64") -> str:
         """Return the address of pointer[index]."""
@@ -74,6 +74,9 @@ class Function:
     @contextlib.contextmanager
     def when(self, condition: str) -> Iterator[None]:
         """Run the enclosed instructions if an i1 is true."""
+        if condition == "true":
+            yield
+            return
         then, after = self._label(), self._label()
         self.do(f"br i1 {condition}, label %{then}, label %{after}\n{then}:")
         yield
@@ -90,6 +93,19 @@ class Function:
     def leave_if(self, condition: str, label: str) -> None:
         stay = self._label()
         self.do(f"br i1 {condition}, label %{label}, label %{stay}\n{stay}:")
+
+    @contextlib.contextmanager
+    def counting(self, count: int) -> Iterator[str]:
+        """Repeat `count` times, which is at least once. Yields the turn as an i32."""
+        if count == 1:
+            yield "0"
+            return
+        counter = self.slot("i32", "0")
+        with self.forever() as done:
+            turn = self.load("i32", counter)
+            yield turn
+            self.store("i32", following := self.value(f"add nuw nsw i32 {turn}, 1"), counter)
+            self.leave_if(self.value(f"icmp eq i32 {following}, {count}"), done)
 
     @contextlib.contextmanager
     def each_bit(self, bits: str) -> Iterator[str]:

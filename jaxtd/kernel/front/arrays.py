@@ -33,6 +33,8 @@ class Array:
     ) -> None:
         self.graph, self.shape, self.dtype = graph, tuple(shape), np.dtype(dtype)
         self.size = math.prod(self.shape)
+        self.maker: Any = None
+        """The operation that made it, or first handed it on."""
         self._element = element
         self._known: dict[Index, Node] = {}
 
@@ -108,6 +110,9 @@ class Filled(Array):
     def __init__(self, shape: Shape, value: Node) -> None:
         super().__init__(value.graph, shape, value.dtype, lambda _: value)
 
+    def reshape(self, shape: Shape) -> Array:
+        return Filled(shape, self.item())
+
 
 class Write(NamedTuple):
     """Where `mask` holds, the element at a flat position becomes `value`."""
@@ -135,6 +140,12 @@ class Patched(Array):
 
     def _read(self, index: Index) -> Node:
         return _after(self.writes, flatten(self.graph, index, self.shape), self.base.at(index))
+
+    def reshape(self, shape: Shape) -> Array:
+        return Patched(self.base.reshape(shape), self.writes)
+
+    def before_writes(self) -> tuple[Array, Sequence[Write]]:
+        return self.base, self.writes
 
 
 class Stored(Array):
@@ -166,6 +177,11 @@ class Stored(Array):
     def write(self, writes: Sequence[Write | Rewrite]) -> Stored:
         return Stored(self.origin, self.shape, (*self.history, *writes))
 
+    def before_writes(self) -> tuple[Array, Sequence[Write]]:
+        base = Stored(self.version, self.shape)
+        base.maker = self.maker
+        return base, self.pending
+
     def commit(self) -> Node:
         """Return the version in which the pending writes have been carried out."""
         version = self.version
@@ -184,6 +200,9 @@ class Either(Array):
     def _read(self, index: Index) -> Node:
         return self.condition.choose(self.if_true.at(index), self.if_false.at(index))
 
+    def reshape(self, shape: Shape) -> Array:
+        return Either(self.condition, self.if_true.reshape(shape), self.if_false.reshape(shape))
+
 
 def either(condition: Node, if_true: Array, if_false: Array) -> Array:
     """Choose between arrays. Two states of one table become one, with masked writes."""
@@ -193,6 +212,17 @@ def either(condition: Node, if_true: Array, if_false: Array) -> Array:
         merged = _merge(condition, if_true, if_false) or _merge(~condition, if_false, if_true)
         if merged is not None:
             return merged
+    if condition.op == "xor" and condition.args[1].is_(True):
+        condition, if_true, if_false = condition.args[0], if_false, if_true
+    if if_true.size > SMALL:
+        sides = [
+            x.before_writes() if isinstance(x, Patched) else (x, ()) for x in (if_true, if_false)
+        ]
+        (a, only_a), (b, only_b) = sides
+        if isinstance(a, Filled) and isinstance(b, Filled):
+            writes = [*_under(condition, only_a), *_under(~condition, only_b)]
+            base = Filled(a.shape, condition.choose(a.item(), b.item()))
+            return base.write(writes) if writes else base
     both = Either(condition, if_true, if_false)
     return both if both.size > SMALL else computed(both.graph, both.shape, both.dtype, both.at)
 

@@ -6,7 +6,8 @@ from typing import Any
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front.arrays import Array, Index, clamp, flatten, indices, unflatten
 from jaxtd.kernel.front.interpreter import Call
-from jaxtd.kernel.front.loops import UNROLLED, Place, for_loop
+from jaxtd.kernel.front.loops import for_loop
+from jaxtd.kernel.front.place import UNROLLED, Place
 from jaxtd.kernel.middle.nodes import Node
 
 

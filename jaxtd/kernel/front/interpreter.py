@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front.arrays import Array, Index, computed, scalar
-from jaxtd.kernel.front.loops import Place
+from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.front.stablehlo import Operation, Region
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Node
@@ -66,5 +66,7 @@ def interpret(
             error.where = error.where or op.where()
             raise
         results = [results] if isinstance(results, Array) else results
+        for result in results:
+            result.maker = result.maker or op
         values.update(zip(op.results, results, strict=True))
     return [values[x] for x in block.results]

@@ -19,7 +19,8 @@ from jaxtd.kernel.front.arrays import (
     filled,
 )
 from jaxtd.kernel.front.interpreter import Call, Rule
-from jaxtd.kernel.front.loops import MOST_UNROLLED_NODES, Place, while_loop
+from jaxtd.kernel.front.loops import while_loop
+from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, Place
 from jaxtd.kernel.middle.nodes import Node
 
 MOST_UNROLLED_TRIPS = 16
@@ -29,6 +30,8 @@ def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
     if all(isinstance(x, Scalars) and x.shape == call.op.shape for x in operands):
         nodes = [function(*args) for args in zip(*(x.elements() for x in operands), strict=True)]
         return Scalars(call.graph, call.op.shape, call.op.dtype, nodes)
+    if all(isinstance(x, Filled) or not x.shape for x in operands):
+        return filled(call.op.shape, function(*(x.item() for x in operands)))
     return call.result(lambda index: function(*[x.at(index if x.shape else ()) for x in operands]))
 
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import chex
@@ -12,16 +13,19 @@ import jax
 
 from jaxtd.kernel.errors import Overwritten, Unsupported
 from jaxtd.kernel.front.arrays import TINY, Array, Filled, Scalars, Stored, constant_array
+from jaxtd.kernel.front.fills import assign
 from jaxtd.kernel.front.interpreter import interpret
-from jaxtd.kernel.front.loops import Place, assign
 from jaxtd.kernel.front.operations import OPERATIONS
+from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.front.stablehlo import DTYPES, Module
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node, walk
-from jaxtd.kernel.middle.schedule import Schedule
+from jaxtd.kernel.middle.schedule import Schedule, schedule_of
 
 LARGEST_ARRAY = 2**30 - 1
 """Positions are int32, and a per-run buffer has at least one row and a spare."""
+ATTEMPTS = 4
+"""Each stops changing in place the tables that the one before could not, and the last all."""
 
 _compiling = threading.RLock()
 
@@ -44,6 +48,14 @@ class Lane:
 
     def roots(self) -> list[Node]:
         return [*self.changes.values(), *self.effects]
+
+    @functools.cached_property
+    def test(self) -> Schedule:
+        return Schedule([self.running])
+
+    @functools.cached_property
+    def step(self) -> Schedule:
+        return Schedule(self.roots())
 
     def inputs(self) -> list[Node]:
         reached = walk([self.running, *self.changes, *self.roots()])
@@ -91,18 +103,19 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
         if leaf.dtype not in DTYPES.values():
             raise Unsupported(f"a state or field of type {leaf.dtype}")
     module = Module(traced)
+    copied: frozenset[int] = frozenset()
     with deep_recursion():
-        for in_place in (True, False):
-            with contextlib.suppress(Overwritten):
-                return _build(module, leaves, state, once, in_place)
+        for attempts_left in reversed(range(ATTEMPTS)):
+            copied = copied if attempts_left else frozenset(range(-1, sum(map(len, leaves))))
+            try:
+                return _build(module, leaves, state, once, Place(Graph(), copied))
+            except Overwritten as error:
+                copied |= {buffer.leaf for buffer in error.args}
     raise Unsupported("a loop that reads a table's old values after changing it")
 
 
-def _build(
-    module: Module, leaves: list[list[Any]], shapes: Any, once: bool, in_place: bool
-) -> Lane:
-    graph = Graph()
-    place = Place(graph, in_place)
+def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, place: Place) -> Lane:
+    graph = place.graph
     shared, inputs, state = (
         [_given(graph, leaf, per_run=k > 0) for leaf in group] for k, group in enumerate(leaves)
     )
@@ -118,22 +131,24 @@ def _build(
     else:
         running, results = results[0].item(), results[1:]
 
-    changes, effects = dict[Node, Node](), []
+    changes, tables = dict[Node, Node](), dict[Stored, Array]()
     for old, new in zip(state, results, strict=True):
         if not isinstance(old, Stored):
             pairs = zip(old.elements(), new.elements(), strict=True)
             changes |= {before: after for before, after in pairs if after is not before}
         elif not (once and isinstance(new, Filled) and new.item() is new.item().like(0)):
-            effects.append(assign(place, old, new))
+            tables[old] = new
+    effects = list(assign(place, tables).values())
     if any(buffer.size > LARGEST_ARRAY for buffer in graph.buffers):
         raise Unsupported(f"an array of more than {LARGEST_ARRAY:,} elements")
     traced = Lane(graph.buffers, given, shapes, running, changes, effects)
-    _check_order(traced.roots(), ())
+    _check_order(traced.step)
     return traced
 
 
 def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:
     buffer = graph.buffer(leaf.shape, leaf.dtype, per_run)
+    buffer.leaf = len(graph.buffers) - 1
     if buffer.size > TINY:
         return Stored(graph.memory(buffer))
     if per_run:
@@ -143,9 +158,8 @@ def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:
     return Scalars(graph, buffer.shape, buffer.dtype, nodes)
 
 
-def _check_order(roots: Sequence[Node], given: Sequence[Node]) -> None:
+def _check_order(schedule: Schedule) -> None:
     """Raise `Overwritten` now, while copying is still an option, if no order of work is safe."""
-    for node in Schedule(roots, given).nodes:
+    for node in schedule.nodes:
         if node.op == "loop":
-            loop = node.detail
-            _check_order(loop.following, [*loop.carried, *node.args[len(loop.carried) :]])
+            _check_order(schedule_of(node.detail))

@@ -7,7 +7,8 @@ from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise
 from jaxtd.kernel.front.arrays import Array, Index, flatten, pick, scalar, unflatten
 from jaxtd.kernel.front.interpreter import Call
-from jaxtd.kernel.front.loops import UNROLLED, Place, fold, for_loop
+from jaxtd.kernel.front.loops import for_loop
+from jaxtd.kernel.front.place import UNROLLED, Place, fold
 from jaxtd.kernel.middle.nodes import Node
 
 LONGEST_SORT = 64
@@ -66,7 +67,7 @@ def reduce_window(call: Call, x: Array, initial: Array, *more: Array) -> Array:
     if x.size > UNROLLED:
         return for_loop(call.place, x.size, [initial, blank], accumulate)[1]
     # Outside a loop nothing is overwritten, so the writes need no branch masks.
-    return for_loop(Place(call.graph, False), x.size, [initial, blank], accumulate)[1]
+    return for_loop(Place(call.graph), x.size, [initial, blank], accumulate)[1]
 
 
 def dot_general(call: Call, a: Array, b: Array) -> Array:

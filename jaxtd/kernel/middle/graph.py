@@ -25,6 +25,9 @@ class Graph:
         self.buffers: list[Buffer] = []
         self.positions: dict[Any, Node] = {}
         """Flat positions by the index they were split into, so that joining undoes it."""
+        self.copies: dict[Node, Any] = {}
+        """For each version that is a plain copy of a table, that table."""
+        self._loops: dict[Any, Loop] = {}
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
 
     def constant(self, value: Any, dtype: Any = INDEX) -> Node:
@@ -82,19 +85,42 @@ class Graph:
         self,
         initial: Sequence[Node],
         body: Callable[[list[Node]], Sequence[Node]],
-        one_lane_at_a_time: bool,
+        count: int | None = None,
     ) -> list[Node]:
         """Apply `body` while the first value is true, and return the final values."""
-        loop = Loop(one_lane_at_a_time)
+        loop = Loop(count)
         for position, value in enumerate(initial):
             buffer = buffer_of(value) if value.dtype == MEMORY else None
             loop.carried.append(self.make("carried", value.dtype, detail=(buffer, loop, position)))
             loop.carried[-1].loops = frozenset([loop])
+        if count is not None:
+            loop.carried[1].low, loop.carried[1].high = 0, count - 1
         loop.following = list(body(loop.carried))
         inside = walk(loop.following, lambda node: loop in node.loops)
-        outside = [node for node in inside if loop not in node.loops and not node.constant]
-        node = self.make("loop", MEMORY, *initial, *outside, detail=loop)
+        loop.outside = [node for node in inside if loop not in node.loops and not node.constant]
+        loop = self._loops.setdefault((*initial, self._spelling(loop)), loop)
+        node = self.make("loop", MEMORY, *initial, *loop.outside, detail=loop)
         return [self.make("result", x.dtype, node, detail=x.detail) for x in loop.carried]
+
+    def _spelling(self, outermost: Loop) -> tuple[Any, ...]:
+        """Return a description of a loop's body that is the same for all its twins."""
+        loops, lines, numbers = {outermost: 0}, list[Any](), dict[Node, int]()
+
+        def spell(node: Node) -> Any:
+            if node.loops.isdisjoint(loops):
+                return node
+            if node not in numbers:
+                detail, args = node.detail, tuple(map(spell, node.args))
+                if node.op == "loop":
+                    loops[detail] = len(loops)
+                    detail = tuple(map(spell, detail.following))
+                elif node.op in ("carried", "result"):
+                    detail = loops[detail[1]], detail[2]
+                numbers[node] = len(lines)
+                lines.append((node.op, node.dtype, args, detail))
+            return numbers[node]
+
+        return *map(spell, outermost.following), *lines
 
 
 def _rank(node: Node) -> tuple[bool, int]:

@@ -30,21 +30,30 @@ class Buffer:
     """Whether each run has a row of its own. Other buffers are shared and never written."""
     data: np.ndarray | None = None
     """The contents, if they are a constant of the program."""
+    leaf: int = -1
+    """Its number among the arrays that the caller gives. Constants and scratch space have -1."""
 
     @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 @dataclasses.dataclass(eq=False)
 class Loop:
     """`while carried[0]: carried = following`. Its node's arguments are the initial values,
-    then whatever else the body takes from outside."""
+    then whatever else the body takes from `outside`."""
 
-    one_lane_at_a_time: bool
-    """Loops over tables cost least when only the lanes that need them run them."""
+    count: int | None
+    """The number of turns, if `carried[1]` counts up to it from 0."""
     carried: list[Node] = dataclasses.field(default_factory=list)
     following: list[Node] = dataclasses.field(default_factory=list)
+    outside: list[Node] = dataclasses.field(default_factory=list)
+    schedule: Any = None
+    """Its body's, once it has been made."""
 
 
 def _operator(op: str, swap: bool = False) -> Callable[[Node, Any], Node]:
@@ -126,6 +135,19 @@ class Node:
 def buffer_of(version: Node) -> Buffer:
     """Return the buffer that a version belongs to."""
     return version.detail if version.op == "memory" else version.detail[0]
+
+
+def everything(roots: Iterable[Node]) -> Iterator[Node]:
+    """Yield each node under `roots` once, those in the bodies of loops too."""
+    stack = list(dict.fromkeys(roots))
+    seen = set(stack)
+    while stack:
+        node = stack.pop()
+        yield node
+        inner = (*node.detail.carried, *node.detail.following) if node.op == "loop" else ()
+        fresh = [x for x in dict.fromkeys((*node.args, *inner)) if x not in seen]
+        seen.update(fresh)
+        stack += fresh
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxtd.kernel.errors import Overwritten
-from jaxtd.kernel.middle.nodes import MEMORY, Node, walk
+from jaxtd.kernel.middle.nodes import MEMORY, Loop, Node, buffer_of, walk
 
 Guard = tuple[Node, bool]
 """A condition, and the value it must have."""
@@ -30,6 +30,10 @@ class Branch:
     escaping: list[Node]
     """Its nodes that are used outside it."""
 
+    def nodes(self) -> Iterator[Node]:
+        for step in self.steps:
+            yield from step.nodes() if isinstance(step, Branch) else [step]
+
 
 class Schedule:
     """The steps that compute `roots` from the nodes in `given`."""
@@ -43,8 +47,18 @@ class Schedule:
         for node in self.nodes:
             for arg in dict.fromkeys(node.args):
                 self.users[arg].append(node)
+        self.offsets: dict[tuple[Node, ...], set[int]] = defaultdict(set)
+        """What is loaded, by version and by the varying part of the index."""
+        for node in self.nodes:
+            if node.op == "load":
+                self.offsets[node.args].add(node.detail)
         self.guards = self._find_guards()
         """For each node, conditions without which no one needs it."""
+        self._guarded: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for condition, _ in self.guards[node]:
+                self._guarded[condition].append(node)
+        self._given_tables = [x for x in given if x.dtype == MEMORY]
         self._waits_for = {node: [*node.args, *self._readers(node)] for node in self.nodes}
         self._placed, self._open = set(self._given), set[Node]()
         self.steps: list[Node | Branch] = []
@@ -74,14 +88,18 @@ class Schedule:
         readers = [x for old in _overwritten(node) for x in self.users[old] if x is not node]
         # A root must outlast the pass, and only one node can overwrite a version.
         if lost & self._roots or any(lost & set(_overwritten(x)) for x in readers):
-            raise Overwritten
+            raise Overwritten(*map(buffer_of, lost))
+        if node.op == "store":
+            # A fill reads a table as it was before the loop, at the element that it then writes.
+            earlier = [x for x in self._given_tables if buffer_of(x) is buffer_of(node)]
+            readers += [x for old in earlier for x in self.users[old] if x.op == "load"]
         return readers
 
     def _place(self, node: Node, met: tuple[Guard, ...], steps: list[Node | Branch]) -> None:
         if node in self._placed or node.constant:
             return
         if node in self._open:
-            raise Overwritten
+            raise Overwritten(*(buffer_of(x) for each in self._open for x in _overwritten(each)))
         guard = next((g for g in self.guards[node] if g not in met), None)
         if guard is not None:
             self._place_guarded(node, guard, met, steps)
@@ -90,8 +108,11 @@ class Schedule:
         for earlier in self._waits_for[node]:
             self._place(earlier, met, steps)
         self._open.remove(node)
-        self._placed.add(node)
-        steps.append(node)
+        # A loop's results come with it, so that only values ever leave a branch.
+        results = self.users[node] if node.op == "loop" else []
+        if node not in self._placed:
+            self._placed.update([node, *results])
+            steps += [node, *results]
 
     def _place_guarded(
         self, node: Node, guard: Guard, met: tuple[Guard, ...], steps: list[Node | Branch]
@@ -119,11 +140,18 @@ class Schedule:
             return
         branch = Branch(guard, [], [])
         self._place(node, (*met, guard), branch.steps)
-        conditions = {g[0] for x in self.nodes if x not in work for g in self.guards[x]}
+        work = dict.fromkeys(branch.nodes())
         branch.escaping = [
-            x for x in work if x in conditions or any(user not in work for user in self.users[x])
+            x for x in work if any(user not in work for user in (*self.users[x], *self._guarded[x]))
         ]
         steps.append(branch)
+
+
+def schedule_of(loop: Loop) -> Schedule:
+    """Return the schedule of a loop's body."""
+    if loop.schedule is None:
+        loop.schedule = Schedule(loop.following, [*loop.carried, *loop.outside])
+    return loop.schedule
 
 
 def _uses(node: Node) -> Iterator[tuple[Node, tuple[Guard, ...]]]:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtd.kernel.back.cpu.source import CpuKernel
+from jaxtd.kernel.back.cpu.source import CpuKernel, aligned_zeros
 
 
 class Rows:
@@ -18,9 +18,9 @@ class Rows:
         self.kernel, self.count, self.inputs = kernel, count, inputs
         traced = kernel.traced
         shapes, self._structure = jax.tree.flatten(traced.state)
-        self.leaves = state or [np.zeros((count + 1, *x.shape), x.dtype) for x in shapes]
+        self.leaves = state or [aligned_zeros((count + 1, *x.shape), x.dtype) for x in shapes]
         self._own = [
-            np.zeros((count + 1, x.size), x.dtype) if x.data is None else x.data
+            aligned_zeros((count + 1, x.size), x.dtype) if x.data is None else x.data
             for x in traced.buffers[traced.given :]
         ]
 
@@ -40,7 +40,7 @@ def with_spare_row(tree: Any, shapes: Any) -> list[np.ndarray]:
     """Copy the leaves of a batch, adding a row of zeros to each."""
     copies = []
     for leaf, shape in zip(jax.tree.leaves(tree), jax.tree.leaves(shapes), strict=True):
-        copies.append(np.zeros((len(leaf) + 1, *shape.shape), shape.dtype))
+        copies.append(aligned_zeros((len(leaf) + 1, *shape.shape), shape.dtype))
         copies[-1][:-1] = leaf
     return copies
 

@@ -1,22 +1,29 @@
 """The CPU's outer loop: lanes take runs from a queue, and swap them for new ones as they end."""
 
 import ctypes
+import math
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxtd.kernel.back.emitter import Emitter
+from jaxtd.kernel.back.emitter import emitter
 from jaxtd.kernel.back.host import Cpu, MachineCode
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.lanes import Lanes
 from jaxtd.kernel.back.llvm import Function, scalar_type
+from jaxtd.kernel.back.lookups import copy_column
+from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES, Plan
+from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
-from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node
+from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
 
+CACHE_LINE = 64
 HEADER = (
     "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
-    'i64 %ticks, ptr noalias %unfinished) nounwind "min-legal-vector-width"="512"'
+    "i64 %ticks, ptr noalias %unfinished, ptr noalias %interleaved) "
+    'nounwind "min-legal-vector-width"="512"'
 )
 
 
@@ -28,13 +35,15 @@ class CpuKernel:
         self.widths = sorted({1, cpu.lanes, cpu.lanes * cpu.registers_at_once})
         self.compiled: dict[int, MachineCode] = {}
         self._lock = threading.Lock()
+        sizes = [x.bytes + CACHE_LINE for x in traced.buffers if x.per_run]
+        self._room = min(sum(sizes), MOST_INTERLEAVED_BYTES + CACHE_LINE * len(sizes))
 
     def code(self, width: int) -> MachineCode:
         if width not in self.compiled:
             with self._lock:
                 if width not in self.compiled:
                     pointer, i64 = ctypes.c_void_p, ctypes.c_int64
-                    parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer
+                    parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer, pointer
                     text = source(self.traced, self.cpu, width)
                     self.compiled[width] = MachineCode(text, self.cpu, i64, *parameters)
         return self.compiled[width]
@@ -54,10 +63,18 @@ class CpuKernel:
                 raise ValueError(f"{rows:,} runs of {buffer} are too many for one batch")
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
         queue, unfinished = np.ascontiguousarray(queue, np.int32), np.zeros(rows + 1, bool)
-        taken = self.code(width)(
-            pointers.ctypes.data, queue.ctypes.data, len(queue), rows, ticks, unfinished.ctypes.data
-        )
+        room = aligned_zeros((width * self._room,), np.uint8)
+        places = unfinished.ctypes.data, room.ctypes.data
+        code = self.code(width)
+        taken = code(pointers.ctypes.data, queue.ctypes.data, len(queue), rows, ticks, *places)
         return np.concatenate([queue[taken:], queue[:taken][unfinished[queue[:taken]]]])
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Return zeros that start a cache line. A register that straddles two costs both."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.zeros(size + CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def source(traced: Lane, cpu: Cpu, width: int) -> str:
@@ -76,6 +93,18 @@ class _Driver:
             buffer: code.load("ptr", code.element("ptr", "%buffers", str(k)))
             for k, buffer in enumerate(traced.buffers)
         }
+        plan = Plan(per_register, lanes.count, cpu.lanes, not cpu.mask_registers, cpu.permutes)
+        plan = plan.fitted_to([traced.test, traced.step])
+        self.homes, used = dict[Buffer, str](), 0
+        """The rows of those interleaved buffers that outlast a step."""
+        for buffer in (x for x in traced.buffers if x in plan.interleaved):
+            if buffer.leaf >= 0:
+                self.homes[buffer] = self.bases[buffer]
+            self.bases[buffer] = code.element("i8", "%interleaved", str(used))
+            used += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
+        wanted = dict.fromkeys(column for column, _ in plan.lookups.values())
+        columns = {column: copy_column(code, self._address, column) for column in wanted}
+        self.target = Target(plan, self._address, self._input, columns)
         self.held = {node: lanes.slot(node.dtype) for node in traced.inputs()}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
         self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
@@ -91,17 +120,18 @@ class _Driver:
                 self._take_next(lane)
             alive, row = code.load("i64", self.alive), lanes.get(self.rows, INDEX)
             code.leave_if(code.value(f"icmp eq i64 {alive}, 0"), finished)
+            firsts = range(0, lanes.width, lanes.register.lanes)
+            seats = Seats(lanes, row, tuple(lanes.register.ramp(str(k)) for k in firsts), alive)
 
             with code.forever() as someone_stopped:
-                emitter = Emitter(lanes, self._address, row, alive, self._input)
-                going = lanes.bits(emitter.run([self.traced.running])[0])
+                test = emitter(self.target, seats, self.traced.test)
+                going = lanes.bits(test.run([self.traced.running])[0])
                 ticks = code.load("i64", self.ticks)
                 staying = code.value(f"select i1 {self._any(ticks)}, i64 {going}, i64 0")
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
-                emitter = Emitter(lanes, self._address, row, alive, self._input)
-                emitter.update(self.traced.changes, self.traced.effects, self._put)
+                emitter(self.target, seats, self.traced.step).update(self.traced.changes, self._put)
 
             with lanes.each_lane(stopped) as lane:
                 self._put_back(lane, going)
@@ -126,6 +156,8 @@ class _Driver:
         for node in self.held:
             type_, in_lane, at_home = self._places(node, lane, row)
             code.store(type_, code.load(type_, at_home), in_lane)
+        for buffer in self.homes:
+            self._copy(buffer, lane, row, inward=True)
 
     def _put_back(self, lane: str, going: str) -> None:
         code = self.code
@@ -133,9 +165,23 @@ class _Driver:
         for node in self.traced.changes:
             type_, in_lane, at_home = self._places(node, lane, row)
             code.store(type_, code.load(type_, in_lane), at_home)
+        written = {buffer_of(x) for x in self.traced.effects if x.op != "memory"}
+        for buffer in filter(written.__contains__, self.homes):
+            self._copy(buffer, lane, row, inward=False)
         flag = code.value(f"and i64 {code.value(f'lshr i64 {going}, {lane}')}, 1")
         byte = code.value(f"trunc i64 {flag} to i8")
         code.store("i8", byte, code.element("i8", "%unfinished", row, "i32"))
+
+    def _copy(self, buffer: Buffer, lane: str, row: str, inward: bool) -> None:
+        """Copy a table between a run's row and a lane's column."""
+        code, type_ = self.code, scalar_type(buffer.dtype)
+        in_row = code.element(f"[{buffer.size} x {type_}]", self.homes[buffer], row, "i32")
+        in_column = code.element(type_, self.bases[buffer], lane)
+        with code.counting(buffer.size) as k:
+            at_home = code.element(type_, in_row, k, "i32")
+            in_lane = code.element(f"[{self.lanes.width} x {type_}]", in_column, k, "i32")
+            origin, target = (at_home, in_lane) if inward else (in_lane, at_home)
+            code.store(type_, code.load(type_, origin), target)
 
     def _places(self, node: Node, lane: str, row: str) -> tuple[str, str, str]:
         """Return an input's type, its address in a lane, and its address in the run's row."""

@@ -1,11 +1,11 @@
 """Where a thread keeps what it needs: in registers, in shared memory or in global memory."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front.program import Lane
-from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of, walk
+from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of, everything, walk
 
 THREADS = 32
 """A block is one warp, so that a slow run keeps as little as possible from other runs."""
@@ -33,7 +33,7 @@ class Placement:
 
 def require_gpu_support(traced: Lane) -> None:
     """Raise `Unsupported` if a loop needs what only a CPU has."""
-    for node in _everything([traced.running, *traced.roots()]):
+    for node in everything([traced.running, *traced.roots()]):
         if node.op == "call":
             raise Unsupported(f"the C library's {node.detail} for a GPU")
     if len(traced.buffers) > MOST_BUFFERS:
@@ -43,7 +43,7 @@ def require_gpu_support(traced: Lane) -> None:
 def plan(traced: Lane, shared_bytes: int) -> Placement:
     """Lay a loop out for a card that allows a block `shared_bytes` of shared memory."""
     roots = [traced.running, *traced.roots()]
-    nodes = set(_everything(roots))
+    nodes = set(everything(roots))
     written = frozenset(buffer_of(node) for node in nodes if node.op == "store")
     fixed = [node for node in walk(roots) if _never_changes(node, written)]
     hoisted = sorted(fixed, key=lambda node: node.number)[:MOST_HOISTED]
@@ -51,15 +51,13 @@ def plan(traced: Lane, shared_bytes: int) -> Placement:
     # What is only written, as records are, gains nothing from shared memory.
     read = {buffer_of(node.args[0]) for node in nodes - set(hoisted) if node.op == "load"}
     staged, used, room = {}, 0, shared_bytes // FEWEST_BLOCKS - RESERVED_BYTES
-    for buffer in sorted((x for x in traced.buffers if x.per_run and x in read), key=row_bytes):
-        if used + THREADS * row_bytes(buffer) <= room:
+    for buffer in sorted(
+        (x for x in traced.buffers if x.per_run and x in read), key=lambda x: x.bytes
+    ):
+        if used + THREADS * buffer.bytes <= room:
             staged[buffer] = used
-            used += THREADS * row_bytes(buffer)
+            used += THREADS * buffer.bytes
     return Placement(written, hoisted, staged, used)
-
-
-def row_bytes(buffer: Buffer) -> int:
-    return buffer.size * buffer.dtype.itemsize
 
 
 def _never_changes(node: Node, written: Collection[Buffer]) -> bool:
@@ -68,10 +66,3 @@ def _never_changes(node: Node, written: Collection[Buffer]) -> bool:
     version, base = node.args
     first = version.op == "memory" and not version.args
     return first and base.constant and buffer_of(version) not in written
-
-
-def _everything(roots: Sequence[Node]) -> Iterator[Node]:
-    for node in walk(roots):
-        yield node
-        if node.op == "loop":
-            yield from _everything(node.detail.following)

@@ -1,12 +1,15 @@
 """The GPU's outer loop: a thread takes one run from a queue and steps it for a slice."""
 
 from jaxtd.kernel.back.cuda.layout import THREADS, Placement
-from jaxtd.kernel.back.emitter import Emitter
+from jaxtd.kernel.back.emitter import emitter
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.lanes import Lanes, Value
 from jaxtd.kernel.back.llvm import Function, scalar_type
+from jaxtd.kernel.back.plan import Plan
+from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
 from jaxtd.kernel.middle.nodes import Buffer, Node
+from jaxtd.kernel.middle.schedule import Schedule
 
 SHARED_MEMORY = "@tables = external addrspace(3) global [0 x i8], align 16"
 
@@ -53,16 +56,16 @@ class _Thread:
         self.held = {
             x: lanes.slot(x.dtype, lanes.get(self._home(x), x.dtype)) for x in traced.inputs()
         }
-        fixed = dict(zip(layout.hoisted, self._emitter({}).run(layout.hoisted), strict=True))
+        fixed = dict(zip(layout.hoisted, self._emit(layout.hoisted, {}), strict=True))
 
         ticks = code.slot("i64", "%ticks")
         with code.forever() as stopped:
-            ((going,),) = self._emitter(fixed).run([traced.running])
+            ((going,),) = self._emit([traced.running], fixed)
             left = code.load("i64", ticks)
             spent = code.value(f"icmp eq i64 {left}, 0")
             code.leave_if(code.value(f"select i1 {going}, i1 {spent}, i1 true"), stopped)
             code.store("i64", code.value(f"sub i64 {left}, 1"), ticks)
-            values = self._emitter(fixed).run(traced.roots())
+            values = self._emit(traced.roots(), fixed)
             for node, value in zip(traced.changes, values, strict=False):
                 lanes.put(self.held[node], node.dtype, value)
 
@@ -73,21 +76,21 @@ class _Thread:
                 self._copy(buffer, inward=False)
         return going
 
-    def _emitter(self, given: dict[Node, Value]) -> Emitter:
+    def _emit(self, roots: list[Node], given: dict[Node, Value]) -> list[Value]:
         # With row 0, positions count from the start of the thread's own row.
-        return Emitter(self.lanes, self._address, ("0",), "1", self._input, given)
+        target, seats = (
+            Target(Plan(), self._address, self._input),
+            Seats(self.lanes, ("0",), (), "1"),
+        )
+        return emitter(target, seats, Schedule(roots, given), given).run(roots)
 
     def _copy(self, buffer: Buffer, inward: bool) -> None:
         """Copy a table between its row in global memory and its column in shared memory."""
         code, type_ = self.code, scalar_type(buffer.dtype)
-        counter = code.slot("i32", "0")
-        with code.forever() as done:
-            position = code.load("i32", counter)
-            code.leave_if(code.value(f"icmp eq i32 {position}, {buffer.size}"), done)
+        with code.counting(buffer.size) as position:
             row, column = self._in_row(buffer, position, 0), self._address(buffer, position, 0)
             origin, target = (row, column) if inward else (column, row)
             code.store(type_, code.load(type_, origin), target)
-            code.store("i32", code.value(f"add i32 {position}, 1"), counter)
 
     def _input(self, node: Node) -> Value:
         return self.lanes.get(self.held[node], node.dtype)

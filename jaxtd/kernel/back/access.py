@@ -1,0 +1,179 @@
+"""Loads and stores, each in the cheapest form that its buffer's layout and its index allow."""
+
+import functools
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxtd.kernel.back.lanes import CHUNK, PerLane, Value
+from jaxtd.kernel.back.llvm import scalar_type
+from jaxtd.kernel.back.lookups import look_up
+from jaxtd.kernel.back.plan import is_consecutive, row_of
+from jaxtd.kernel.back.values import Seats, Target, Values
+from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
+from jaxtd.kernel.middle.schedule import Schedule
+
+
+class Access(Values):
+    """The part of a pass that reaches memory."""
+
+    def __init__(
+        self,
+        target: Target,
+        seats: Seats,
+        schedule: Schedule,
+        uniform: Collection[Node],
+        known: ChainMap[Any, Any],
+    ) -> None:
+        super().__init__(target, seats, uniform, known)
+        self.plan, self.schedule = target.plan, schedule
+        self._deferred: dict[Node, list[Node]] = {}
+
+    def load(self, node: Node) -> Value:
+        (version, base), offset = node.args, node.detail
+        buffer = buffer_of(version)
+        if pointers := self._side_by_side(buffer, base, offset):
+            return self._read(node.dtype, pointers)
+        if node in self.plan.lookups and self.register.lanes >= CHUNK:
+            column, index = self.plan.lookups[node]
+            table = self.target.columns[column]
+            return look_up(self.lanes, table, column.length, node.dtype, self.value(index))
+        if self._selects(buffer, base):
+            (_, first), *others = self._candidates(buffer, base, offset)
+            value = self._read(node.dtype, first)
+            for mask, pointers in others:
+                value = self.lanes.select(node.dtype, mask, self._read(node.dtype, pointers), value)
+            return value
+        if (version, base, offset) not in self.known:
+            first_offset, span = self._row_around(node)
+            row = self.lanes.load_rows(node.dtype, self._pointers(buffer, base, first_offset), span)
+            self.known.update({(version, base, first_offset + k): x for k, x in enumerate(row)})
+        return self.known[version, base, offset]
+
+    def store(self, node: Node) -> None:
+        (_, condition, base, new), (buffer, offset) = node.args, node.detail
+        mask, value = self._mask(condition), self.value(new)
+        if pointers := self._side_by_side(buffer, base, offset):
+            self._write(new.dtype, pointers, value, mask)
+        elif self._selects(buffer, base):
+            for here, pointers in self._candidates(buffer, base, offset):
+                self._write(new.dtype, pointers, value, self.lanes.both(here, mask))
+        elif mask is None:
+            scalar = self.lanes.scalars(new.dtype, value)
+            pointer = self._pointers(buffer, base, offset)
+            for lane in range(self.lanes.width):
+                self.code.store(scalar_type(new.dtype), scalar(lane), pointer(lane))
+        elif self.schedule.users[node]:
+            self._store_singly(condition, [node])
+        else:
+            # Nothing reads it in this pass, so it can share a loop with others of its mask.
+            self.value(base)
+            self._deferred.setdefault(condition, []).append(node)
+
+    def store_deferred(self) -> None:
+        while self._deferred:
+            self._store_singly(*self._deferred.popitem())
+
+    def _mask(self, condition: Node) -> Value | None:
+        active = self.seats.active
+        return active if condition.is_(True) else self.lanes.both(self.value(condition), active)
+
+    def _side_by_side(self, buffer: Buffer, base: Node, offset: int) -> Value:
+        """Return a pointer for each register, if its lanes' elements are neighbours."""
+        if (loop := self.seats.along) and is_consecutive(base, loop):
+            row = self.seats.row[0] if buffer.per_run else "0"
+            start = self.code.value(f"mul i32 {row}, {buffer.size}")
+            position = self.code.value(f"add i32 {start}, {self.scalar(base)}")
+        elif self._is_interleaved(buffer) and self.is_uniform(base):
+            position = self.code.value(f"mul i32 {self.scalar(base)}, {self.plan.width}")
+        else:
+            return ()
+        return self._registers_from(buffer, position, offset)
+
+    def _registers_from(self, buffer: Buffer, position: str, offset: int) -> Value:
+        first = self.target.address(buffer, position, offset * self._stride(buffer))
+        starts = range(0, self.lanes.width, self.register.lanes)
+        return tuple(self.code.element(scalar_type(buffer.dtype), first, str(k)) for k in starts)
+
+    def _is_interleaved(self, buffer: Buffer) -> bool:
+        return buffer in self.plan.interleaved and self.lanes.width > 1
+
+    def _stride(self, buffer: Buffer) -> int:
+        return self.plan.width if buffer in self.plan.interleaved else 1
+
+    def _selects(self, buffer: Buffer, base: Node) -> bool:
+        return self._is_interleaved(buffer) and self.plan.selects(base)
+
+    def _candidates(self, buffer: Buffer, base: Node, offset: int) -> list[tuple[Value, Value]]:
+        """Return each element that an index may name: the lanes where it does, and its place."""
+        candidates = []
+        for k in range(max(base.low, -offset), min(base.high + 1, buffer.size - offset)):
+            wanted = (self.register.constant(np.int32(k)),) * self.lanes.count
+            here = self.lanes.each(self.register.equal, self.value(base), wanted)
+            candidates.append((here, self._registers_from(buffer, "0", offset + k)))
+        return candidates
+
+    def _read(self, dtype: np.dtype, pointers: Value) -> Value:
+        type_ = self.register.of(scalar_type(dtype))
+        stored = (self.code.load(type_, x, align=dtype.itemsize) for x in pointers)
+        return tuple(self.register.from_stored(dtype, x) for x in stored)
+
+    def _write(self, dtype: np.dtype, pointers: Value, value: Value, mask: Value | None) -> None:
+        if mask is not None:
+            value = self.lanes.select(dtype, mask, value, self._read(dtype, pointers))
+        type_ = self.register.of(scalar_type(dtype))
+        for part, pointer in zip(value, pointers, strict=True):
+            self.code.store(type_, self.register.to_stored(dtype, part), pointer, dtype.itemsize)
+
+    def _positions(self, buffer: Buffer, index: Node) -> Value:
+        if not buffer.per_run:
+            return self.value(index)
+        type_, emit, seats = self.register.type(INDEX), self.code.value, self.seats
+
+        def position(stride: int, outer: str, inner: str) -> str:
+            first = emit(f"mul {type_} {outer}, {self.register.constant(np.int32(stride))}")
+            return emit(f"add {type_} {first}, {inner}")
+
+        if buffer in self.plan.interleaved:
+            stride, parts = self.plan.width, (self.value(index), seats.column)
+        elif seats.along:
+            row = (self.register.splat("i32", seats.row[0]),) * self.lanes.count
+            stride, parts = buffer.size, (row, self.value(index))
+        else:
+            stride, parts = buffer.size, (seats.row, self.value(index))
+        return self.lanes.each(functools.partial(position, stride), *parts)
+
+    def _pointers(self, buffer: Buffer, base: Node, offset: int) -> PerLane:
+        """Return each lane's pointer to element base + offset."""
+        position = self.lanes.scalars(INDEX, self._positions(buffer, base))
+        offset *= self._stride(buffer)
+        return lambda lane: self.target.address(buffer, position(lane), offset)
+
+    def _row_around(self, load: Node) -> tuple[int, int]:
+        """Return the first offset and length of the widest useful read that includes `load`."""
+        buffer, base = buffer_of(load.args[0]), load.args[1]
+        if self.register.lanes >= CHUNK and load.dtype.itemsize == 4 and self._stride(buffer) == 1:
+            wanted, room = row_of(load, self.schedule), buffer.size - base.high
+            for span in (4, 2):
+                first = load.detail - (load.detail - min(wanted)) % span
+                useful = len(wanted & set(range(first, first + span)))
+                if 2 * useful > span and first + span <= room:
+                    return first, span
+        return load.detail, 1
+
+    def _store_singly(self, condition: Node, stores: Sequence[Node]) -> None:
+        code, lanes, slots = self.code, self.lanes, []
+        for store in stores:
+            (_, _, base, value), (buffer, offset) = store.args, store.detail
+            positions = lanes.slot(INDEX, self._positions(buffer, base))
+            values = lanes.slot(value.dtype, self.value(value))
+            slots.append((buffer, offset * self._stride(buffer), positions, values))
+        wanted = lanes.bits(self.value(condition))
+        with lanes.each_lane(code.value(f"and i64 {self.seats.alive}, {wanted}")) as lane:
+            for buffer, offset, positions, values in slots:
+                type_ = scalar_type(buffer.dtype)
+                position = code.load("i32", code.element("i32", positions, lane))
+                scalar = code.load(type_, code.element(type_, values, lane))
+                code.store(type_, scalar, self.target.address(buffer, position, offset))

@@ -1,0 +1,66 @@
+"""Where an operation stands in a program's control flow, and counted loops."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from jaxtd.kernel.front.arrays import SMALL, Write
+from jaxtd.kernel.middle.graph import Graph
+from jaxtd.kernel.middle.nodes import Buffer, Node
+
+UNROLLED = 64
+"""Up to this many elements are handled one by one, with no loop."""
+MOST_UNROLLED_NODES = 4000
+"""Unrolling gives way to a loop once it has made this many nodes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """Where in the program's control flow an operation stands."""
+
+    graph: Graph
+    copied: frozenset[int] = frozenset()
+    """The leaves that loops must not change in place."""
+    branches: frozenset[Node] = frozenset()
+    """The conditions of the branches around it, inside the nearest loop."""
+    loop: tuple[Node, ...] = ()
+    """The running flag of the nearest loop, if there is one."""
+
+    def in_place(self, buffer: Buffer) -> bool:
+        return buffer.leaf not in self.copied
+
+    def under(self, condition: Node) -> "Place":
+        return dataclasses.replace(self, branches=self.branches | {condition})
+
+    def mask(self) -> Node:
+        ordered = sorted(self.branches, key=lambda node: node.number)
+        return functools.reduce(operator.and_, ordered, self.graph.true)
+
+    def write(self, position: Node, value: Node, mask: Node) -> Write:
+        return Write(position, value, mask & self.mask(), self.branches)
+
+
+def fold(
+    graph: Graph,
+    count: int,
+    initial: Sequence[Node],
+    body: Callable[[Node, list[Node]], Sequence[Node]],
+    mask: Node | None = None,
+) -> list[Node]:
+    """Return `initial` after `body(i, values)` for each i below `count`."""
+    if count <= UNROLLED and mask is None:
+        values, nodes_before = list(initial), len(graph.nodes)
+        for i in range(count):
+            if count > SMALL and len(graph.nodes) - nodes_before > MOST_UNROLLED_NODES:
+                break
+            values = list(body(graph.constant(i), values))
+        else:
+            return values
+
+    def iteration(carried: list[Node]) -> list[Node]:
+        _, i, *values = carried
+        return [i + 1 < count, i + 1, *body(i, values)]
+
+    start = [graph.true if mask is None else mask, graph.constant(0), *initial]
+    return graph.loop(start, iteration, count)[2:]
