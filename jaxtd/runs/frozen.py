@@ -1,5 +1,6 @@
 """A function as it was when traced, so that its Python never has to run again."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class Frozen:
             return jax.tree.unflatten(structure, evaluate(*jax.tree.leaves(arguments)))
 
         self.function, self._arguments = jax.jit(function, inline=True), arguments
+        self._hashes = _Hashes()
 
     def is_self_contained(self) -> bool:
         """Return whether its digest says all: it calls no Python, and holds no tracer."""
@@ -34,43 +36,65 @@ class Frozen:
         return not (traced or any_calls_host(self._jaxpr.jaxpr))
 
     def digest(self) -> bytes:
-        """Return a hash of what it computes, with its NumPy constants as they are now.
+        """Return a hash of what it computes, with its NumPy constants as they were at first.
 
         The lowered text would not do: its functions are merged and named as JAX's caches have it.
         """
-        jaxpr = plain_jaxpr(self.function.trace(*self._arguments))
-        return _hash(leaf_names(self.shapes), _of_jaxpr(jaxpr))
+        return _hash(leaf_names(self.shapes), self._hashes.of_jaxpr(self._plain))
+
+    def is_intact(self) -> bool:
+        """Return whether its NumPy constants are still as the digest found them."""
+        return all(_of_array(array) == was for array, was in self._hashes.arrays)
+
+    @functools.cached_property
+    def _plain(self) -> Any:
+        return plain_jaxpr(self.function.trace(*self._arguments))
 
 
 def _hash(*parts: Any) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()
 
 
-def _of_jaxpr(closed: Any) -> bytes:
-    """Hash each value from those that it is made of."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = {var: _hash(k, str(var.aval)) for k, var in enumerate(jaxpr.constvars + jaxpr.invars)}
-    known |= zip(jaxpr.constvars, map(_of_array, getattr(closed, "consts", ())), strict=False)
+class _Hashes:
+    """Hashes each value from those that it is made of."""
 
-    def read(atom: Any) -> bytes:
-        literal = isinstance(atom, core.Literal)
-        return _hash(str(atom.aval), _of_array(atom.val)) if literal else known[atom]
+    def __init__(self) -> None:
+        self.arrays: list[tuple[Any, bytes]] = []
+        self._jaxprs: dict[Any, bytes] = {}
 
-    for equation in jaxpr.eqns:
-        parameters = [(name, _of_parameter(x)) for name, x in sorted(equation.params.items())]
-        made = _hash(equation.primitive.name, parameters, *map(read, equation.invars))
-        known |= {var: _hash(made, k) for k, var in enumerate(equation.outvars)}
-    return _hash(len(jaxpr.invars), *map(read, jaxpr.outvars))
+    def of_jaxpr(self, closed: Any) -> bytes:
+        if closed in self._jaxprs:
+            return self._jaxprs[closed]
+        jaxpr = getattr(closed, "jaxpr", closed)
+        given, constants = jaxpr.constvars + jaxpr.invars, getattr(closed, "consts", ())
+        known = {var: _hash(k, str(var.aval)) for k, var in enumerate(given)}
+        known |= zip(jaxpr.constvars, map(self._of_constant, constants), strict=False)
 
+        def read(atom: Any) -> bytes:
+            literal = isinstance(atom, core.Literal)
+            return _hash(str(atom.aval), self._of_constant(atom.val)) if literal else known[atom]
 
-def _of_parameter(value: Any) -> Any:
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        return _of_jaxpr(value)
-    if isinstance(value, tuple | list):
-        return list(map(_of_parameter, value))
-    if isinstance(value, np.ndarray):
-        return _of_array(value)
-    return re.sub(r"0x\w+", "", repr(value))  # An address differs from trace to trace.
+        for equation in jaxpr.eqns:
+            parameters = [(k, self._of_parameter(x)) for k, x in sorted(equation.params.items())]
+            made = _hash(equation.primitive.name, parameters, *map(read, equation.invars))
+            known |= {var: _hash(made, k) for k, var in enumerate(equation.outvars)}
+        self._jaxprs[closed] = _hash(len(jaxpr.invars), *map(read, jaxpr.outvars))
+        return self._jaxprs[closed]
+
+    def _of_parameter(self, value: Any) -> Any:
+        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+            return self.of_jaxpr(value)
+        if isinstance(value, tuple | list):
+            return list(map(self._of_parameter, value))
+        if isinstance(value, np.ndarray):
+            return self._of_constant(value)
+        return re.sub(r"0x\w+", "", repr(value))  # An address differs from trace to trace.
+
+    def _of_constant(self, value: Any) -> bytes:
+        hashed = _of_array(value)
+        if not isinstance(value, int | float | np.generic):
+            self.arrays.append((value, hashed))
+        return hashed
 
 
 def _of_array(value: Any) -> bytes:

@@ -28,10 +28,11 @@ def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple
     def step(trial: tuple[Any, ...]) -> tuple[Any, ...]:
         state, total, steps, _ = trial
         tie_key, step_key = jax.random.split(jax.random.fold_in(steps_key, steps))
-        seen = world.observe(state, steps, steps)
+        sight = world.look(state)
+        seen = sight.at(steps, steps)
         options = Options(seen.state, q[seen.state], seen.legal, clock(seen, None))
         action = clip(Greedy().sample(options, uniform_from(tie_key)), len(seen.legal))
-        broken = world.out_of_range(state) | ~seen.legal.any()
+        broken = sight.out_of_range | ~seen.legal.any()
         state, reward, terminated = world.step(state, action, step_key)
         return (
             state,

@@ -61,14 +61,11 @@ class Traced:
     @functools.cached_property
     def digest(self) -> str:
         """A hash of the computation, which changes with any code or constant that it uses."""
-        return self._read_digest()
+        return b"".join(part.digest() for part in self.parts).hex()
 
     def is_intact(self) -> bool:
         """Return whether it is as it was. A trace shares users' NumPy arrays, which can change."""
-        return self.digest == self._read_digest()
-
-    def _read_digest(self) -> str:
-        return b"".join(part.digest() for part in self.parts).hex()
+        return all(part.is_intact() for part in self.parts)
 
 
 class _Order(NamedTuple):

@@ -56,6 +56,8 @@ class Run(NamedTuple):
 
     streams: Streams
     state: Any
+    row: Array | None
+    """The state's index, unless the state is that itself."""
     action: Array
     memory: Any
     tally: Tally

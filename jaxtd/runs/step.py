@@ -16,7 +16,7 @@ from jaxtd.runs.measures import Scene
 from jaxtd.runs.recorder import Recorder
 from jaxtd.runs.state import Limits, Moment, Run, Tally
 from jaxtd.runs.streams import split_streams
-from jaxtd.runs.world import World
+from jaxtd.runs.world import Sight, World
 
 
 def running(run: Run, limits: Limits) -> Array:
@@ -47,12 +47,13 @@ class Task:
         streams, init_key = split_streams(key)
         state = world.reset(streams.reset_key(zero))
         memory = jax.tree.map(jnp.asarray, self.agent.init(world.env, init_key))
-        observation = world.observe(state, zero, zero)
+        sight = world.look(state)
+        observation = sight.at(zero, zero)
         streams, act_key, _ = streams.agent_keys()
         action = self._act(memory, observation, act_key)
         fault = first_of(
             {
-                Fault.STATE_OUT_OF_RANGE: world.out_of_range(state),
+                Fault.STATE_OUT_OF_RANGE: sight.out_of_range,
                 Fault.NO_LEGAL_ACTION: ~observation.legal.any(),
                 Fault.ILLEGAL_ACTION: world.forbids(observation, action),
             }
@@ -63,12 +64,13 @@ class Task:
         still = Transition(observation, action, real, observation, no, no)
         example = Moment(still, state, memory, real, real, real, tally, streams)
         notes, records = self.recorder.start(self.scene, example, self.slots)
-        return close_keys(Run(streams, state, action, memory, tally, fault, notes, records))
+        row = sight.row if world.computes_rows() else None
+        return close_keys(Run(streams, state, row, action, memory, tally, fault, notes, records))
 
     def step(self, run: Run) -> Run:
         """Take one action, learn from it and choose the next."""
         run = open_keys(run)
-        transition, outcome, state = self._move(run)
+        transition, outcome, state, sight = self._move(run)
         streams, act_key, learn_key = run.streams.agent_keys()
         update = self._learn(run.memory, transition, learn_key)
         tally = _counted(run.tally, transition)
@@ -76,21 +78,25 @@ class Task:
             jnp.asarray(x, jnp.float32) for x in (update.target, update.error, update.value)
         )
         moment = Moment(transition, outcome, update.memory, target, error, value, tally, streams)
-        observation = self.world.observe(state, tally.steps, tally.episodes)
+        observation = sight.at(tally.steps, tally.episodes)
         action = self._next_action(moment, update, observation, act_key)
         notes, records, overflow = self.recorder.note(self.scene, moment, run.notes, run.records)
-        fault = self._fault(moment, state, observation, action, overflow)
+        fault = self._fault(moment, sight, observation, action, overflow)
         tally = tally._replace(episode_length=jnp.where(moment.ended, 0, tally.episode_length))
-        return close_keys(Run(streams, state, action, update.memory, tally, fault, notes, records))
+        row, memory = None if run.row is None else sight.row, update.memory
+        return close_keys(Run(streams, state, row, action, memory, tally, fault, notes, records))
 
     def finish(self, run: Run) -> dict[str, Array]:
         """Return what is recorded at the end of a run."""
         return self.recorder.finish(self.scene, open_keys(run))
 
-    def _move(self, run: Run) -> tuple[Transition, Any, Any]:
-        """Return the transition, the state that it leads to, and that state after any reset."""
+    def _move(self, run: Run) -> tuple[Transition, Any, Any, Sight]:
+        """Return the transition, the state it leads to, that after any reset, and its sight."""
         world, (steps, episodes, _, length, *_) = self.world, run.tally
-        before = world.observe(run.state, steps, episodes)
+        row = world.index(run.state) if run.row is None else run.row
+        before = Observation(
+            clip(row, world.env.num_states), world.legal(run.state), steps, episodes
+        )
         action = clip(run.action, world.env.num_actions)
         outcome, reward, terminated = world.step(run.state, action, run.streams.step_key(steps))
         at_limit = length + 1 >= self.scene.limits.episode_steps
@@ -102,8 +108,13 @@ class Task:
         )
         # After termination the agent is shown the next start state. It must ignore that
         # anyway, and its row is the one that `act` needs, so one load serves both.
-        after = world.observe(_where(truncated, outcome, state), steps + 1, episodes)
-        return Transition(before, action, reward, after, terminated, truncated), outcome, state
+        shown = sight = world.look(state)
+        if self.scene.time_limited:
+            shown = jax.lax.cond(truncated, lambda: world.look(outcome), lambda: sight)
+            sight = sight._replace(out_of_range=sight.out_of_range | shown.out_of_range)
+        after = shown.at(steps + 1, episodes)
+        transition = Transition(before, action, reward, after, terminated, truncated)
+        return transition, outcome, state, sight
 
     def _learn(self, memory: Any, transition: Transition, key: Array) -> Update:
         """Return the agent's update, with its memory conformed and its `value` filled in."""
@@ -129,15 +140,14 @@ class Task:
         return as_scalar(action, "i", f"{type(self.agent).__name__}.act's action")
 
     def _fault(
-        self, moment: Moment, state: Any, seen: Observation, action: Array, overflow: Any
+        self, moment: Moment, sight: Sight, seen: Observation, action: Array, overflow: Any
     ) -> Array:
         world, transition, tally = self.world, moment.transition, moment.tally
-        shown = _where(transition.truncated, moment.outcome, state)
         too_long = ~moment.ended & (tally.episode_length >= self.scene.limits.episode_steps)
         return first_of(
             {
                 Fault.NON_FINITE_REWARD: ~jnp.isfinite(transition.reward),
-                Fault.STATE_OUT_OF_RANGE: world.out_of_range(shown) | world.out_of_range(state),
+                Fault.STATE_OUT_OF_RANGE: sight.out_of_range,
                 Fault.NO_LEGAL_ACTION: ~(transition.after.legal.any() & seen.legal.any()),
                 Fault.NON_FINITE_VALUE: ~jnp.isfinite(moment.new_value),
                 Fault.ILLEGAL_ACTION: world.forbids(seen, action),

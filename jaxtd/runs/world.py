@@ -1,7 +1,7 @@
 """An environment as a run uses it, with each answer held to the type that the loop carries."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -28,6 +28,17 @@ def require_sizes(env: Env) -> tuple[int, int]:
             f"{LARGEST_TABLE:,} entries"
         )
     return states, actions
+
+
+class Sight(NamedTuple):
+    """What a state shows. It is worked out once, since that may read a whole board."""
+
+    row: Array
+    legal: Array
+    out_of_range: Array
+
+    def at(self, steps: Array, episodes: Array) -> Observation:
+        return Observation(self.row, self.legal, steps, episodes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,12 +78,14 @@ class World:
             ) from None
         return legal
 
-    def observe(self, state: Any, steps: Array, episodes: Array) -> Observation:
-        row = clip(self.index(state), self.env.num_states)
-        return Observation(row, self.legal(state), steps, episodes)
+    def look(self, state: Any) -> Sight:
+        index = self.index(state)
+        row = clip(index, self.env.num_states)
+        return Sight(row, self.legal(state), row != index)
 
-    def out_of_range(self, state: Any) -> Array:
-        return clip(self.index(state), self.env.num_states) != self.index(state)
+    def computes_rows(self) -> bool:
+        """Return whether a state's row takes enough finding to be worth keeping between steps."""
+        return type(self.env).index is not Env.index
 
     def forbids(self, observation: Observation, action: Array) -> Array:
         within = clip(action, self.env.num_actions)

@@ -118,10 +118,11 @@ class Reference:
         body_from = params["cond_nconsts"]
         carry_from = body_from + params["body_nconsts"]
         carry = operands[carry_from:]
-        while self._run(params["cond_jaxpr"], operands[:body_from] + carry, way)[0]:
+        while (go := self._run(params["cond_jaxpr"], operands[:body_from] + carry, way)[0]).any():
             if (turns := turns + 1) > most_turns:
                 raise _LongLoop
-            carry = self._run(params["body_jaxpr"], operands[body_from:carry_from] + carry, way)
+            moved = self._run(params["body_jaxpr"], operands[body_from:carry_from] + carry, way)
+            carry = predication.where_leading(np, go, moved, carry) if go.ndim else moved
         return carry
 
     def _scan(self, equation: Any, operands: Values, way: Way, most_turns: float) -> Values:

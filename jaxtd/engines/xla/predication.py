@@ -229,19 +229,33 @@ def _while(equation: Any, operands: list[Any], active: Array) -> list[_Result]:
     body_from, carry_from = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     first = operands[carry_from:]
 
+    # Under a `vmap` of the user's own, the test has an answer for each of its lanes.
+    def tests(going: Array, carry: list[Any]) -> Array:
+        return _run(params["cond_jaxpr"], operands[:body_from] + carry, going)[0].value
+
     def goes_on(going: Array, carry: list[Any]) -> Array:
-        return going & _run(params["cond_jaxpr"], operands[:body_from] + carry, going)[0].value
+        return going & jnp.any(tests(going, carry))
 
     def iterate(loop: tuple[Array, list[Any]]) -> tuple[Array, list[Any]]:
         going, carry = loop
         results = _run(params["body_jaxpr"], operands[body_from:carry_from] + carry, going)
-        carry = _merge(going, results, carry)
-        return goes_on(going, carry), carry
+        moved = _merge(going, results, carry)
+        if params["cond_jaxpr"].out_avals[0].ndim:
+            moved = where_leading(jnp, tests(going, carry), moved, carry)
+        return goes_on(going, moved), moved
 
     _, last = lax.while_loop(
         lambda loop: any_lane(loop[0]), iterate, (goes_on(active, first), first)
     )
     return [_Result(*pair) for pair in zip(last, first, strict=True)]
+
+
+def where_leading(numpy: Any, flags: Any, new: list[Any], old: list[Any]) -> list[Any]:
+    """Choose between arrays by flags that span their leading axes."""
+    return [
+        numpy.where(flags.reshape(flags.shape + (1,) * (a.ndim - flags.ndim)), a, b)
+        for a, b in zip(new, old, strict=True)
+    ]
 
 
 def scan_operands(equation: Any, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:

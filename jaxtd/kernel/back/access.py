@@ -36,7 +36,7 @@ class Access(Values):
         buffer = buffer_of(version)
         if pointers := self._side_by_side(buffer, base, offset):
             return self._read(node.dtype, pointers)
-        if node in self.plan.lookups and self.register.lanes >= CHUNK:
+        if node in self.plan.lookups and CHUNK <= self.register.lanes <= 16:
             column, index = self.plan.lookups[node]
             table = self.target.columns[column]
             return look_up(self.lanes, table, column.length, node.dtype, self.value(index))

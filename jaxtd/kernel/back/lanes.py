@@ -62,7 +62,7 @@ class Lanes:
         for k, part in enumerate(mask):
             flags = self.register.to_flags(part)
             packed = code.value(f"bitcast {self.register.of('i1')} {flags} to i{lanes}")
-            wide = code.value(f"zext i{lanes} {packed} to i64")
+            wide = packed if lanes == 64 else code.value(f"zext i{lanes} {packed} to i64")
             total = code.value(f"or i64 {total}, {code.value(f'shl i64 {wide}, {k * lanes}')}")
         return total
 

@@ -35,13 +35,16 @@ class Array:
         self.size = math.prod(self.shape)
         self.maker: Any = None
         """The operation that made it, or first handed it on."""
-        self._element = element
+        self.in_loops: Callable[[Index], Node] = element
+        """How to get an element whose index changes from turn to turn."""
+        self.element = element
         self._known: dict[Index, Node] = {}
 
     def at(self, index: Index) -> Node:
         """Return one element. Each coordinate must be in range."""
         if index not in self._known:
-            self._known[index] = self._element(index)
+            read = self.in_loops if any(i.loops for i in index) else self.element
+            self._known[index] = read(index)
         return self._known[index]
 
     def at_flat(self, position: Node) -> Node:
@@ -166,9 +169,7 @@ class Stored(Array):
                 self.pending.append(event)
 
     def _read(self, index: Index) -> Node:
-        return self.at_flat(flatten(self.graph, index, self.shape))
-
-    def at_flat(self, position: Node) -> Node:
+        position = flatten(self.graph, index, self.shape)
         return _after(self.pending, position, self.graph.load(self.version, position))
 
     def reshape(self, shape: Shape) -> Array:
@@ -285,7 +286,7 @@ def constant_array(graph: Graph, data: np.ndarray) -> Array:
     if data.size <= 2 * TINY:
         nodes = [graph.constant(x, data.dtype) for x in data.flat]
         return Scalars(graph, data.shape, data.dtype, nodes)
-    return Stored(graph.memory(graph.buffer(data.shape, data.dtype, False, data.copy())))
+    return Stored(graph.memory(graph.table(data)))
 
 
 def pick(index: Node, options: Sequence[Node]) -> Node:

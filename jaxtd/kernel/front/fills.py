@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 
-from jaxtd.kernel.front.arrays import SMALL, Array, Either, Filled, Patched, Stored, Write
+from jaxtd.kernel.front.arrays import SMALL, Array, Either, Filled, Patched, Scalars, Stored, Write
 from jaxtd.kernel.front.place import Place, fold
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
 
@@ -11,7 +11,11 @@ from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
 def copy(place: Place, array: Array) -> Stored:
     """Return the array in scratch space of its own."""
     graph = place.graph
-    scratch = Stored(graph.memory(graph.buffer(array.shape, array.dtype, True), *place.loop))
+    buffer = graph.buffer(array.shape, array.dtype, True)
+    buffer.source = array.maker
+    scratch = Stored(graph.memory(buffer, *place.loop))
+    if isinstance(array, Scalars):
+        return Stored(assign(place, {scratch: array})[scratch])
     return Stored(_become(place, scratch, scratch.version, array, graph.true, fresh=True))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front.arrays import Array, Index, computed, scalar
 from jaxtd.kernel.front.place import Place
+from jaxtd.kernel.front.reuse import watch
 from jaxtd.kernel.front.stablehlo import Operation, Region
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Node
@@ -67,6 +68,8 @@ def interpret(
             raise
         results = [results] if isinstance(results, Array) else results
         for result in results:
-            result.maker = result.maker or op
+            if result.maker is None and result.size > 1:
+                result.maker = op
+                watch(result, place)
         values.update(zip(op.results, results, strict=True))
     return [values[x] for x in block.results]

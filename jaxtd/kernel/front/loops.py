@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from jaxtd.kernel.errors import Overwritten
-from jaxtd.kernel.front.arrays import SMALL, Array, Rewrite, Scalars, Stored, clamp, scalar
+from jaxtd.kernel.front.arrays import SMALL, Array, Rewrite, Scalars, Stored, scalar
 from jaxtd.kernel.front.fills import assign, copy
 from jaxtd.kernel.front.place import UNROLLED, Place
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of
@@ -16,8 +16,12 @@ def while_loop(
     initial: Sequence[Array],
     condition: Callable[[Place, list[Array]], Node],
     body: Callable[[Place, list[Array]], Sequence[Array]],
+    count: int | None = None,
 ) -> list[Array]:
-    """Return the arrays after `body` has been applied for as long as `condition` holds."""
+    """Return the arrays after `body` has been applied for as long as `condition` holds.
+
+    With a `count`, the first array is a scalar that goes up to it from 0.
+    """
     held = [_to_carry(place, array) for array in initial]
     go = functools.reduce(operator.and_, place.loop, condition(place, list(initial)) & place.mask())
 
@@ -45,7 +49,7 @@ def while_loop(
 
     start = [n for x in held for n in ([x.commit()] if isinstance(x, Stored) else x.elements())]
     written = [buffer_of(node) for node in start if node.dtype == MEMORY]
-    final = place.graph.loop([go, *start], iteration)
+    final = place.graph.loop([go, *start], iteration, count)
     read = [n for n in final[0].args[0].args[len(final) :] if n.dtype == MEMORY]
     if clashes := [x for x in written if written.count(x) > 1 or x in map(buffer_of, read)]:
         raise Overwritten(*clashes)
@@ -67,10 +71,10 @@ def for_loop(
 
     def iteration(inner: Place, carried: list[Array]) -> list[Array]:
         i = carried[0].item()
-        return [scalar(i + 1), *body(inner, clamp(i, count - 1), carried[1:])]
+        return [scalar(i + 1), *body(inner, i, carried[1:])]
 
     start = [scalar(place.graph.constant(0)), *initial]
-    return while_loop(place, start, lambda _, carried: carried[0].item() < count, iteration)[1:]
+    return while_loop(place, start, lambda _, now: now[0].item() < count, iteration, count)[1:]
 
 
 def _to_carry(place: Place, array: Array) -> Array:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front import elementwise, indexing, reductions
+from jaxtd.kernel.front import elementwise, indexing, reductions, sorting
 from jaxtd.kernel.front.arrays import (
     Array,
     Filled,
@@ -206,7 +206,7 @@ OPERATIONS: dict[str, Rule] = {
     "sdy.sharding_constraint": lambda call, x: x,
     "select": _select,
     "slice": _slice,
-    "sort": reductions.sort,
+    "sort": sorting.sort,
     "transpose": _transpose,
     "while": _while,
 }

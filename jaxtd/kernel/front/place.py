@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxtd.kernel.front.arrays import SMALL, Write
 from jaxtd.kernel.middle.graph import Graph
@@ -20,15 +21,15 @@ class Place:
     """Where in the program's control flow an operation stands."""
 
     graph: Graph
-    copied: frozenset[int] = frozenset()
-    """The leaves that loops must not change in place."""
+    copied: frozenset[Any] | None = frozenset()
+    """The sources of the buffers that loops must not change in place. None is all."""
     branches: frozenset[Node] = frozenset()
     """The conditions of the branches around it, inside the nearest loop."""
     loop: tuple[Node, ...] = ()
     """The running flag of the nearest loop, if there is one."""
 
     def in_place(self, buffer: Buffer) -> bool:
-        return buffer.leaf not in self.copied
+        return self.copied is not None and buffer.source not in self.copied
 
     def under(self, condition: Node) -> "Place":
         return dataclasses.replace(self, branches=self.branches | {condition})

@@ -103,14 +103,14 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
         if leaf.dtype not in DTYPES.values():
             raise Unsupported(f"a state or field of type {leaf.dtype}")
     module = Module(traced)
-    copied: frozenset[int] = frozenset()
+    copied: frozenset[Any] = frozenset()
     with deep_recursion():
         for attempts_left in reversed(range(ATTEMPTS)):
-            copied = copied if attempts_left else frozenset(range(-1, sum(map(len, leaves))))
+            place = Place(Graph(), copied if attempts_left else None)
             try:
-                return _build(module, leaves, state, once, Place(Graph(), copied))
+                return _build(module, leaves, state, once, place)
             except Overwritten as error:
-                copied |= {buffer.leaf for buffer in error.args}
+                copied |= {buffer.source for buffer in error.args}
     raise Unsupported("a loop that reads a table's old values after changing it")
 
 
@@ -148,7 +148,7 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
 
 def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:
     buffer = graph.buffer(leaf.shape, leaf.dtype, per_run)
-    buffer.leaf = len(graph.buffers) - 1
+    buffer.source = len(graph.buffers) - 1
     if buffer.size > TINY:
         return Stored(graph.memory(buffer))
     if per_run:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise
-from jaxtd.kernel.front.arrays import Array, Index, flatten, pick, scalar, unflatten
+from jaxtd.kernel.front.arrays import Array, Index, flatten, scalar, unflatten
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import UNROLLED, Place, fold
 from jaxtd.kernel.middle.nodes import Node
 
-LONGEST_SORT = 64
 
-
-def _interleave(index: Sequence[Node], axes: Sequence[int], inserted: Sequence[Node]) -> Index:
+def interleave(index: Sequence[Node], axes: Sequence[int], inserted: Sequence[Node]) -> Index:
     """Return `index` with extra coordinates at `axes`."""
     rest, extra = iter(index), dict(zip(axes, inserted, strict=True))
     return tuple(extra[a] if a in extra else next(rest) for a in range(len(index) + len(axes)))
@@ -28,7 +26,7 @@ def reduce(call: Call, *operands: Array) -> list[Array]:
 
     def reduced(index: Index) -> list[Node]:
         def take(position: Node, totals: list[Node]) -> list[Node]:
-            source = _interleave(index, axes, unflatten(position, extents))
+            source = interleave(index, axes, unflatten(position, extents))
             return call.combine(*totals, *(x.at(source) for x in inputs))
 
         if index not in known:
@@ -56,7 +54,7 @@ def reduce_window(call: Call, x: Array, initial: Array, *more: Array) -> Array:
     def accumulate(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
         along = position % length
         coordinate = length - 1 - along if padding[axis][1] else along
-        index = _interleave(unflatten(position / length, others), [axis], [coordinate])
+        index = interleave(unflatten(position / length, others), [axis], [coordinate])
         (total,) = call.combine(
             along.equals(0).choose(initial.item(), arrays[0].item()), x.at(index)
         )
@@ -81,41 +79,11 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
     def element(index: Index) -> Node:
         def take(position: Node, total: list[Node]) -> list[Node]:
             paired = (*index[:batch_end], *unflatten(position, extents))
-            left = a.at(_interleave(index[batch_end:a_end], a_axes, paired))
-            right = b.at(_interleave(index[a_end:], b_axes, paired))
+            left = a.at(interleave(index[batch_end:a_end], a_axes, paired))
+            right = b.at(interleave(index[a_end:], b_axes, paired))
             factors = elementwise.convert(left, dtype), elementwise.convert(right, dtype)
             return [elementwise.add(total[0], elementwise.multiply(*factors))]
 
         return fold(call.graph, math.prod(extents), [call.graph.constant(0, dtype)], take)[0]
 
     return call.result(element)
-
-
-def sort(call: Call, *operands: Array) -> list[Array]:
-    """Sort by exchanging neighbours, which is stable and has no branches."""
-    axis = call.op.integer("dimension") % len(operands[0].shape)
-    length = operands[0].shape[axis]
-    if length > LONGEST_SORT:
-        raise Unsupported(f"a sort of more than {LONGEST_SORT} elements")
-    known: dict[Index, list[list[Node]]] = {}
-
-    def sorted_rows(others: Index) -> list[list[Node]]:
-        places = [_interleave(others, [axis], [call.graph.constant(i)]) for i in range(length)]
-        rows = [[x.at(place) for place in places] for x in operands]
-        for sweep in range(length):
-            for i in range(sweep % 2, length - 1, 2):
-                (swap,) = call.combine(*(row[j] for row in rows for j in (i + 1, i)))
-                for row in rows:
-                    row[i : i + 2] = (
-                        swap.choose(row[i + 1], row[i]),
-                        swap.choose(row[i], row[i + 1]),
-                    )
-        return rows
-
-    def element(index: Index, number: int) -> Node:
-        others = index[:axis] + index[axis + 1 :]
-        if others not in known:
-            known[others] = sorted_rows(others)
-        return pick(index[axis], known[others][number])
-
-    return [call.result(lambda index, k=k: element(index, k), k) for k in range(len(operands))]  # type: ignore[misc]

@@ -27,6 +27,11 @@ class Graph:
         """Flat positions by the index they were split into, so that joining undoes it."""
         self.copies: dict[Node, Any] = {}
         """For each version that is a plain copy of a table, that table."""
+        self.work = 0
+        """Operations made so far inside loops, each counted for every turn of those now closed."""
+        self.keeping = False
+        """Whether an array is being put in memory for reuse."""
+        self._tables: dict[Any, Buffer] = {}
         self._loops: dict[Any, Loop] = {}
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
 
@@ -52,6 +57,7 @@ class Graph:
                 node = Node(self, op, dtype, args, detail)
                 if dtype.kind in "iu" and node.low == node.high:
                     node = self.constant(node.low, dtype)
+                self.work += bool(node.loops)
             self.nodes[key] = node
         return self.nodes[key]
 
@@ -60,6 +66,13 @@ class Graph:
     ) -> Buffer:
         self.buffers.append(Buffer(tuple(shape), np.dtype(dtype), per_run, data))
         return self.buffers[-1]
+
+    def table(self, data: np.ndarray) -> Buffer:
+        """Return the buffer of a constant. Equal constants share one."""
+        key = data.shape, data.dtype, data.tobytes()
+        if key not in self._tables:
+            self._tables[key] = self.buffer(data.shape, data.dtype, False, data.copy())
+        return self._tables[key]
 
     def memory(self, buffer: Buffer, *within: Node) -> Node:
         """Return the first version of a buffer, anew for each pass of the loops `within`."""
@@ -95,7 +108,9 @@ class Graph:
             loop.carried[-1].loops = frozenset([loop])
         if count is not None:
             loop.carried[1].low, loop.carried[1].high = 0, count - 1
+        before = self.work
         loop.following = list(body(loop.carried))
+        self.work += (self.work - before) * ((count or 1) - 1)
         inside = walk(loop.following, lambda node: loop in node.loops)
         loop.outside = [node for node in inside if loop not in node.loops and not node.constant]
         loop = self._loops.setdefault((*initial, self._spelling(loop)), loop)

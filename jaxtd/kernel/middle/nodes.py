@@ -30,8 +30,8 @@ class Buffer:
     """Whether each run has a row of its own. Other buffers are shared and never written."""
     data: np.ndarray | None = None
     """The contents, if they are a constant of the program."""
-    leaf: int = -1
-    """Its number among the arrays that the caller gives. Constants and scratch space have -1."""
+    source: Any = None
+    """Its number among the arrays that the caller gives, or what scratch space was made for."""
 
     @functools.cached_property
     def size(self) -> int:

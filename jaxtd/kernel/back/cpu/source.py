@@ -98,7 +98,7 @@ class _Driver:
         self.homes, used = dict[Buffer, str](), 0
         """The rows of those interleaved buffers that outlast a step."""
         for buffer in (x for x in traced.buffers if x in plan.interleaved):
-            if buffer.leaf >= 0:
+            if buffer in traced.buffers[: traced.given]:
                 self.homes[buffer] = self.bases[buffer]
             self.bases[buffer] = code.element("i8", "%interleaved", str(used))
             used += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
