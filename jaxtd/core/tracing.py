@@ -5,6 +5,7 @@ import itertools
 import os
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -59,6 +60,15 @@ def explained() -> Iterator[None]:
             "fields are traced. Use jnp.where or jax.lax.cond for `if`, & | ~ for and/or/not, "
             "jnp.minimum for min, jax.lax.while_loop for a loop, and jnp.array([...])[i] for a list"
         ) from error
+
+
+def inputs_read(jaxpr: Any) -> list[bool]:
+    """Return whether each input of a jaxpr may reach a result or an effect."""
+    live = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or not live.isdisjoint(map(id, equation.outvars)):
+            live.update(map(id, equation.invars))
+    return [id(var) in live for var in jaxpr.invars]
 
 
 def _culprit(error: Exception) -> str:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core import Agent
+from jaxtd.core.sums import Sum
 from jaxtd.runs.greedy import greedy_episode, longest_trial
 from jaxtd.runs.state import Episode, Limits, Moment
 from jaxtd.runs.world import World
@@ -49,7 +50,7 @@ class Point:
 
     def mean_error(self, which: int) -> Array:
         steps = self.window_steps if self.by_step else self.moment.tally.episode_length
-        return self.notes["errors"][which].high / steps
+        return self.notes.get("errors", [Sum.zero()] * 2)[which].high / steps
 
     def mean_reward(self) -> Array:
         now, then = self.moment.tally.reward, self.notes["reward"]
@@ -71,7 +72,7 @@ class Point:
         moment = self.moment
         return Episode(
             values=self.values,
-            total_reward=self.notes["return"].high,
+            total_reward=self.notes.get("return", Sum.zero()).high,
             length=moment.tally.episode_length,
             number=moment.transition.before.episode,
             terminated=moment.transition.terminated,

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core.sums import Sum
+from jaxtd.core.tracing import inputs_read
 from jaxtd.runs import masks
 from jaxtd.runs.budget import Budget
 from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, rms_error
@@ -73,7 +74,15 @@ class Recorder:
         notes: Notes = {name: note for name, note in blank.items() if name in self.needs}
         if self.watches_masks(scene.world.env, scene.agent):
             notes["legal"] = masks.nothing_seen(scene.world.env)
-        shapes = jax.eval_shape(lambda: self._take(scene, example, notes))
+        take = jax.make_jaxpr(functools.partial(self._take, scene, example), return_shape=True)
+        taken, shapes = take(notes)
+        # A user's function is offered sums that it may never read.
+        read = jax.tree.unflatten(jax.tree.structure(notes), inputs_read(taken.jaxpr))
+        if not any(jax.tree.leaves(read.get("errors"))):
+            notes.pop("errors", None)
+        if not any(jax.tree.leaves((read.get("return"), read.get("latest")))):
+            notes.pop("return", None)
+            notes.pop("latest", None)
         return notes, jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), shapes)
 
     def note(

@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtd.kernel.back.lanes import CHUNK, PerLane, Value
 from jaxtd.kernel.back.llvm import scalar_type
 from jaxtd.kernel.back.lookups import look_up
-from jaxtd.kernel.back.plan import is_consecutive, row_of
+from jaxtd.kernel.back.plan import is_consecutive, possible, row_of
 from jaxtd.kernel.back.values import Seats, Target, Values
 from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
 from jaxtd.kernel.middle.schedule import Schedule
@@ -29,7 +29,6 @@ class Access(Values):
     ) -> None:
         super().__init__(target, seats, uniform, known)
         self.plan, self.schedule = target.plan, schedule
-        self._deferred: dict[Node, list[Node]] = {}
 
     def load(self, node: Node) -> Value:
         (version, base), offset = node.args, node.detail
@@ -53,28 +52,44 @@ class Access(Values):
         return self.known[version, base, offset]
 
     def store(self, node: Node) -> None:
-        (_, condition, base, new), (buffer, offset) = node.args, node.detail
+        (_, condition, base, new, _), (buffer, offset) = node.args, node.detail
         mask, value = self._mask(condition), self.value(new)
         if pointers := self._side_by_side(buffer, base, offset):
             self._write(new.dtype, pointers, value, mask)
         elif self._selects(buffer, base):
             for here, pointers in self._candidates(buffer, base, offset):
                 self._write(new.dtype, pointers, value, self.lanes.both(here, mask))
-        elif mask is None:
-            scalar = self.lanes.scalars(new.dtype, value)
-            pointer = self._pointers(buffer, base, offset)
-            for lane in range(self.lanes.width):
-                self.code.store(scalar_type(new.dtype), scalar(lane), pointer(lane))
-        elif self.schedule.users[node]:
-            self._store_singly(condition, [node])
-        else:
-            # Nothing reads it in this pass, so it can share a loop with others of its mask.
-            self.value(base)
-            self._deferred.setdefault(condition, []).append(node)
+        elif mask is not None:
+            self._store_singly(node)
+        elif not self._is_continued(node):
+            self._store_rows(node)
 
-    def store_deferred(self) -> None:
-        while self._deferred:
-            self._store_singly(*self._deferred.popitem())
+    def _is_continued(self, store: Node) -> bool:
+        """Return whether all that follows a store is another, to the next element in its row."""
+        users, (buffer, offset) = self.schedule.users[store], store.detail
+        whole = store.args[1].is_(True) and store.args[3].dtype.itemsize == 4
+        if not (whole and len(users) == 1 and self.register.lanes >= CHUNK):
+            return False
+        (following,), guards = users, self.schedule.guards
+        return (
+            (following.op, following.detail) == ("store", (buffer, offset + 1))
+            and following.args[1:3] == store.args[1:3]
+            and guards.get(store) == guards[following]
+            and self._stride(buffer) == 1
+        )
+
+    def _store_rows(self, last: Node) -> None:
+        """Do in all lanes a store, and those that it continues."""
+        stores, (buffer, _), base = [last], last.detail, last.args[2]
+        while (earlier := stores[-1].args[0]).op == "store" and self._is_continued(earlier):
+            stores.append(earlier)
+        stores.reverse()
+        while stores:
+            span = CHUNK if len(stores) >= CHUNK else 1
+            columns = [self.value(x.args[3]) for x in stores[:span]]
+            pointer = self._pointers(buffer, base, stores[0].detail[1])
+            self.lanes.store_rows(buffer.dtype, pointer, columns)
+            del stores[:span]
 
     def _mask(self, condition: Node) -> Value | None:
         active = self.seats.active
@@ -109,7 +124,7 @@ class Access(Values):
     def _candidates(self, buffer: Buffer, base: Node, offset: int) -> list[tuple[Value, Value]]:
         """Return each element that an index may name: the lanes where it does, and its place."""
         candidates = []
-        for k in range(max(base.low, -offset), min(base.high + 1, buffer.size - offset)):
+        for k in (k for k in possible(base) if 0 <= k + offset < buffer.size):
             wanted = (self.register.constant(np.int32(k)),) * self.lanes.count
             here = self.lanes.each(self.register.equal, self.value(base), wanted)
             candidates.append((here, self._registers_from(buffer, "0", offset + k)))
@@ -163,17 +178,15 @@ class Access(Values):
                     return first, span
         return load.detail, 1
 
-    def _store_singly(self, condition: Node, stores: Sequence[Node]) -> None:
-        code, lanes, slots = self.code, self.lanes, []
-        for store in stores:
-            (_, _, base, value), (buffer, offset) = store.args, store.detail
-            positions = lanes.slot(INDEX, self._positions(buffer, base))
-            values = lanes.slot(value.dtype, self.value(value))
-            slots.append((buffer, offset * self._stride(buffer), positions, values))
-        wanted = lanes.bits(self.value(condition))
+    def _store_singly(self, store: Node) -> None:
+        (_, condition, base, value, _), (buffer, offset) = store.args, store.detail
+        code, lanes, type_ = self.code, self.lanes, scalar_type(buffer.dtype)
+        positions = lanes.slot(INDEX, self._positions(buffer, base))
+        values, wanted = (
+            lanes.slot(value.dtype, self.value(value)),
+            lanes.bits(self.value(condition)),
+        )
         with lanes.each_lane(code.value(f"and i64 {self.seats.alive}, {wanted}")) as lane:
-            for buffer, offset, positions, values in slots:
-                type_ = scalar_type(buffer.dtype)
-                position = code.load("i32", code.element("i32", positions, lane))
-                scalar = code.load(type_, code.element(type_, values, lane))
-                code.store(type_, scalar, self.target.address(buffer, position, offset))
+            position = code.load("i32", code.element("i32", positions, lane))
+            pointer = self.target.address(buffer, position, offset * self._stride(buffer))
+            code.store(type_, code.load(type_, code.element(type_, values, lane)), pointer)

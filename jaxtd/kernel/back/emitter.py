@@ -7,6 +7,7 @@ import dataclasses
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from jaxtd.kernel.back.access import Access
 from jaxtd.kernel.back.instructions import Register
@@ -23,7 +24,7 @@ Slots = Mapping[Node, str]
 
 
 def emitter(
-    target: Target, seats: Seats, schedule: Schedule, given: Mapping[Node, Value] | None = None
+    target: Target, seats: Seats, schedule: Schedule, given: Mapping[Any, Any] | None = None
 ) -> Emitter:
     """Return the emitter of an outermost pass."""
     return Emitter(target, seats, schedule, target.plan.uniform, ChainMap(dict(given or {})))
@@ -35,7 +36,6 @@ class Emitter(Access):
     def run(self, roots: Sequence[Node]) -> list[Value]:
         """Emit the schedule, and return the values of some of its roots."""
         self._emit(self.schedule.steps)
-        self.store_deferred()
         return [self.value(root) for root in roots]
 
     def update(self, changes: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
@@ -48,7 +48,6 @@ class Emitter(Access):
                 if old in set(waiting.values()) or any(x not in self.known for x in readers):
                     self.value(old)  # Read it before it is overwritten.
                 put(old, self.value(waiting.pop(old)))
-        self.store_deferred()
 
     def _emit(self, steps: Iterable[Node | Branch]) -> None:
         for step in steps:
@@ -131,7 +130,13 @@ class Emitter(Access):
             yield Emitter(self.target, seats, self.schedule, (), ChainMap(given)), own(slots)
 
     def _branch(self, branch: Branch) -> None:
-        leaving = [x for x in branch.escaping if x.op != "input" and x not in self.uniform]
+        if all(x in self.uniform or x in self.known for x in branch.nodes()):
+            return
+        leaving = [
+            x
+            for x in branch.escaping
+            if x.op != "input" and not (x in self.uniform or x in self.known)
+        ]
         # A skipped value may still be computed on, so it must lie within its bounds.
         slots = {
             x: self.lanes.slot(x.dtype, self.value(x.graph.constant(x.low, x.dtype)))
@@ -148,7 +153,7 @@ class Emitter(Access):
         def singly() -> None:
             conditions = [g[0] for x in inside for g in self.schedule.guards[x]]
             used = [*conditions, *(arg for x in inside for arg in x.args)]
-            needed = [x for x in used if x not in inside or x.op == "input"]
+            needed = [x for x in used if x not in inside or x.op == "input" or x in self.uniform]
             with self._each_lane(bits, needed, slots) as (emitter, own):
                 work(emitter, own)
 

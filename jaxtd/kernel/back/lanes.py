@@ -115,6 +115,35 @@ class Lanes:
             return [tuple(self._load_column(dtype, group) for group in groups)]
         return list(zip(*(self._load_and_transpose(dtype, g, span) for g in groups), strict=True))
 
+    def store_rows(self, dtype: np.dtype, pointer: PerLane, columns: Sequence[Value]) -> None:
+        """Write one column, or four of 32 bits as neighbours, at each lane's pointer."""
+        code, lanes = self.register.code, self.register.lanes
+        if len(columns) == 1:
+            scalar = self.scalars(dtype, columns[0])
+            for lane in range(self.width):
+                code.store(scalar_type(dtype), scalar(lane), pointer(lane))
+            return
+        chunks, floats = range(0, lanes, CHUNK), self.register.of("float")
+
+        def zipped(a: str, b: str) -> list[str]:
+            halves = [
+                [c + h + k + side for c in chunks for k in (0, 1) for side in (0, lanes)]
+                for h in (0, 2)
+            ]
+            return [self._shuffle(lanes, a, b, half) for half in halves]
+
+        for number, parts in enumerate(zip(*columns, strict=True)):
+            a, b, c, d = (
+                code.value(f"bitcast {self.register.type(dtype)} {x} to {floats}") for x in parts
+            )
+            rows = [
+                x for pair in zip(zipped(a, c), zipped(b, d), strict=True) for x in zipped(*pair)
+            ]
+            for lane in range(lanes):
+                first, vector = lane - lane % CHUNK, rows[lane % CHUNK]
+                row = self._shuffle(lanes, vector, vector, range(first, first + CHUNK))
+                code.store(f"<{CHUNK} x float>", row, pointer(number * lanes + lane), align=4)
+
     def _load_column(self, dtype: np.dtype, pointers: Iterable[str]) -> str:
         code, type_ = self.register.code, scalar_type(dtype)
         loaded = [code.load(type_, pointer) for pointer in pointers]

@@ -11,9 +11,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxtd.kernel.middle.nodes import MEMORY, Buffer, Loop, Node, buffer_of
-from jaxtd.kernel.middle.schedule import Schedule, schedule_of
-from jaxtd.kernel.middle.uniform import uniform_nodes
+from jaxtd.kernel.middle.nodes import MEMORY, Buffer, Loop, Node, buffer_of, index_of, offset_of
+from jaxtd.kernel.middle.schedule import Schedule, place_of, schedule_of
+from jaxtd.kernel.middle.uniform import fixed_nodes, uniform_nodes
 
 PER_LANE = 3
 """The cost of reaching memory at one lane's own address."""
@@ -51,6 +51,8 @@ class Plan:
     permutes: bool = False
     """Whether the processor can look up `PERMUTED` entries at once."""
     uniform: set[Node] = dataclasses.field(default_factory=set)
+    fixed: list[Node] = dataclasses.field(default_factory=list)
+    """Uniform numbers outside all loops, which are computed before the first step."""
     interleaved: set[Buffer] = dataclasses.field(default_factory=set)
     """Buffers that are held by (element, lane), so that one element of all lanes is one load."""
     lookups: dict[Node, tuple[Column, Node]] = dataclasses.field(default_factory=dict)
@@ -62,8 +64,10 @@ class Plan:
 
     def fitted_to(self, schedules: Sequence[Schedule]) -> "Plan":
         """Return the plan with its choices made for these passes."""
+        uniform = uniform_nodes(x for each in schedules for x in each.nodes)
+        self.fixed = [x for each in schedules for x in fixed_nodes(each, uniform)]
         if self.width > 1:
-            self.uniform = uniform_nodes(x for each in schedules for x in each.nodes)
+            self.uniform = uniform
             accesses = [x for each in schedules for x in self._accesses(each, 1, None)]
             for node, schedule, *_ in accesses:
                 self._consider_permuting(node, schedule)
@@ -84,12 +88,14 @@ class Plan:
 
     def selects(self, index: Node) -> bool:
         """Return whether to reach an interleaved element by trying each that it might be."""
-        return (index.high - index.low + 1) * 2 <= PER_LANE * self.lanes / 2
+        return len(possible(index)) * 2 <= PER_LANE * self.lanes / 2
 
     def _costs(self, nodes: Iterable[Node], schedule: Schedule) -> tuple[float, float]:
         """Return the cost for all lanes at once, and for one alone."""
         across = alone = 0.0
         for node in nodes:
+            if node in self.uniform and not node.loops:
+                continue
             if node.op == "loop":
                 together, single = self._loop_costs(node.detail)
                 across, alone = across + min(together, self.width * single), alone + single
@@ -114,21 +120,21 @@ class Plan:
         return across * turns * waiting, alone * turns
 
     def _access(self, node: Node, schedule: Schedule, interleaved: bool) -> float:
-        index = _index(node)
+        index = index_of(node)
         if node in self.uniform or (interleaved and index in self.uniform):
             return self.registers
         if node in self.lookups:
             return self.registers * 2 * math.ceil(self.lookups[node][0].length / PERMUTED)
         if interleaved and self.selects(index):
-            return self.registers * 2 * (index.high - index.low + 1)
-        in_a_row = node.op == "load" and not interleaved and len(row_of(node, schedule)) > 1
+            return self.registers * 2 * len(possible(index))
+        in_a_row = not interleaved and len(row_of(node, schedule)) > 1
         return self.width * (1 if in_a_row else PER_LANE)
 
     def _accesses(
         self, schedule: Schedule, often: float, within: Loop | None
     ) -> Iterator[tuple[Node, Schedule, float, Loop | None]]:
         """Yield each load and store, with its pass, how often a step does it, and its loop."""
-        for node in schedule.nodes:
+        for node in (x for x in schedule.nodes if x.loops or x not in self.uniform):
             times = often * (SELDOM if schedule.guards[node] else 1)
             if node.op == "loop":
                 times = times if node.args[0] in self.uniform else often * SELDOM
@@ -160,7 +166,7 @@ class Plan:
                 buffer = buffer_of(node.args[0])
                 if buffer.per_run and buffer not in self.interleaved:
                     as_rows = self._access(node, schedule, False)
-                    if along(loop) and is_consecutive(_index(node), loop):
+                    if along(loop) and is_consecutive(index_of(node), loop):
                         as_rows = self.width / self.along + SWITCH * self.width / _turns(loop) / 4
                         as_rows -= self.registers
                     gains[buffer] += times * (as_rows - self._access(node, schedule, True))
@@ -173,9 +179,15 @@ class Plan:
                 return
 
 
-def row_of(load: Node, schedule: Schedule) -> set[int]:
-    """Return the offsets that a pass loads from the same place as `load`."""
-    return schedule.offsets[load.args[0], load.args[1]]
+def row_of(access: Node, schedule: Schedule) -> set[int]:
+    """Return the offsets that a pass loads from, or stores to, the same place as `access`."""
+    return schedule.offsets[place_of(access)]
+
+
+def possible(index: Node) -> range:
+    """Return the values that an index can have."""
+    scaled = index.op == "mul" and index.args[1].low == index.args[1].high > 0
+    return range(index.low, index.high + 1, index.args[1].low if scaled and index.low >= 0 else 1)
 
 
 def is_consecutive(index: Node, loop: Loop) -> bool:
@@ -184,10 +196,6 @@ def is_consecutive(index: Node, loop: Loop) -> bool:
         moving = [x for x in index.args if loop in x.loops]
         return len(moving) == 1 and is_consecutive(moving[0], loop)
     return index is loop.carried[1]
-
-
-def _index(access: Node) -> Node:
-    return access.args[1 if access.op == "load" else 2]
 
 
 def _tables(loop: Loop) -> set[Buffer]:
@@ -201,7 +209,7 @@ def _fills(loop: Loop) -> bool:
         return False
     written, nodes = set(map(buffer_of, tables)), schedule_of(loop).nodes
     return not any(x.op in ("loop", "call") for x in nodes) and all(
-        _index(x) is loop.carried[1] and (x.detail if x.op == "load" else x.detail[1]) == 0
+        index_of(x) is loop.carried[1] and offset_of(x) == 0
         for x in nodes
         if x.op in ("load", "store") and buffer_of(x.args[0]) in written
     )

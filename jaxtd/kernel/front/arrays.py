@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -126,6 +127,10 @@ class Write(NamedTuple):
     branches: frozenset[Node] = frozenset()
     """Conditions that `mask` is known to include."""
 
+    def carry_out(self, version: Node) -> Node:
+        when = all_of(version.graph, self.branches)
+        return version.graph.store(version, self.position, self.value, self.mask, when)
+
 
 class Rewrite(NamedTuple):
     """A loop changed a table in place, in the lanes where `branches` all hold."""
@@ -187,7 +192,7 @@ class Stored(Array):
         """Return the version in which the pending writes have been carried out."""
         version = self.version
         for write in self.pending:
-            version = self.graph.store(version, write.position, write.value, write.mask)
+            version = write.carry_out(version)
         return version
 
 
@@ -221,11 +226,16 @@ def either(condition: Node, if_true: Array, if_false: Array) -> Array:
         ]
         (a, only_a), (b, only_b) = sides
         if isinstance(a, Filled) and isinstance(b, Filled):
-            writes = [*_under(condition, only_a), *_under(~condition, only_b)]
+            writes = [*under(condition, only_a), *under(~condition, only_b)]
             base = Filled(a.shape, condition.choose(a.item(), b.item()))
             return base.write(writes) if writes else base
     both = Either(condition, if_true, if_false)
     return both if both.size > SMALL else computed(both.graph, both.shape, both.dtype, both.at)
+
+
+def all_of(graph: Graph, conditions: frozenset[Node]) -> Node:
+    ordered = sorted(conditions, key=lambda node: node.number)
+    return functools.reduce(operator.and_, ordered, graph.true)
 
 
 def _merge(condition: Node, a: Stored, b: Stored) -> Stored | None:
@@ -239,11 +249,11 @@ def _merge(condition: Node, a: Stored, b: Stored) -> Stored | None:
         return None
     if any(isinstance(event, Rewrite) for event in only_b):
         return None
-    rest = [*_under(condition, only_a), *_under(~condition, only_b)]
+    rest = [*under(condition, only_a), *under(~condition, only_b)]
     return Stored(a.origin, a.shape, (*a.history[:common], *rest))
 
 
-def _under(condition: Node, events: Sequence[Any]) -> list[Any]:
+def under(condition: Node, events: Sequence[Any]) -> list[Any]:
     return [
         event
         if condition in event.branches

@@ -3,7 +3,17 @@
 import collections
 from collections.abc import Mapping
 
-from jaxtd.kernel.front.arrays import SMALL, Array, Either, Filled, Patched, Scalars, Stored, Write
+from jaxtd.kernel.front.arrays import (
+    SMALL,
+    Array,
+    Either,
+    Filled,
+    Patched,
+    Scalars,
+    Stored,
+    Write,
+    under,
+)
 from jaxtd.kernel.front.place import Place, fold
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
 
@@ -67,8 +77,8 @@ def _become(
     if isinstance(value, Patched) or (isinstance(value, Stored) and value.pending):
         base, writes = value.before_writes()
         version = _become(place, table, version, base, mask, False, fresh)
-        for write in writes:
-            version = place.graph.store(version, write.position, write.value, write.mask & mask)
+        for write in under(mask, writes):
+            version = write.carry_out(version)
         return version
     if fresh or place.in_place(table.buffer):
         filled = _fill({version: value}, mask)
@@ -97,7 +107,9 @@ def _fill(values: Mapping[Node, Array], mask: Node) -> list[Node]:
 
     def store(i: Node, carried: list[Node]) -> list[Node]:
         pairs = zip(carried, values.values(), strict=True)
-        return [graph.store(version, i, value.at_flat(i), graph.true) for version, value in pairs]
+        return [
+            Write(i, value.at_flat(i), graph.true).carry_out(version) for version, value in pairs
+        ]
 
     versions = fold(graph, size, list(values), store, mask)
     for version, value in zip(versions, values.values(), strict=True):

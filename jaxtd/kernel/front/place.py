@@ -1,12 +1,10 @@
 """Where an operation stands in a program's control flow, and counted loops."""
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxtd.kernel.front.arrays import SMALL, Write
+from jaxtd.kernel.front.arrays import SMALL, Write, all_of
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node
 
@@ -35,8 +33,7 @@ class Place:
         return dataclasses.replace(self, branches=self.branches | {condition})
 
     def mask(self) -> Node:
-        ordered = sorted(self.branches, key=lambda node: node.number)
-        return functools.reduce(operator.and_, ordered, self.graph.true)
+        return all_of(self.graph, self.branches)
 
     def write(self, position: Node, value: Node, mask: Node) -> Write:
         return Write(position, value, mask & self.mask(), self.branches)

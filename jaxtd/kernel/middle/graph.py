@@ -87,12 +87,13 @@ class Graph:
         base, offset = index.split_offset()
         return self.make("load", buffer.dtype, version, base, detail=offset)
 
-    def store(self, version: Node, index: Node, value: Node, mask: Node) -> Node:
+    def store(self, version: Node, index: Node, value: Node, mask: Node, when: Node) -> Node:
+        """Write an element where `mask` holds. `when` is a part of it that seldom may."""
         if mask.is_(False):
             return version
         base, offset = index.split_offset()
         detail = buffer_of(version), offset
-        return self.make("store", MEMORY, version, mask, base, value, detail=detail)
+        return self.make("store", MEMORY, version, mask, base, value, when, detail=detail)
 
     def loop(
         self,

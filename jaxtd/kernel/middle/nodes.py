@@ -137,6 +137,15 @@ def buffer_of(version: Node) -> Buffer:
     return version.detail if version.op == "memory" else version.detail[0]
 
 
+def index_of(access: Node) -> Node:
+    """Return the varying part of the position of a load or a store."""
+    return access.args[1 if access.op == "load" else 2]
+
+
+def offset_of(access: Node) -> int:
+    return access.detail if access.op == "load" else access.detail[1]
+
+
 def everything(roots: Iterable[Node]) -> Iterator[Node]:
     """Yield each node under `roots` once, those in the bodies of loops too."""
     stack = list(dict.fromkeys(roots))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxtd.kernel.errors import Overwritten
-from jaxtd.kernel.middle.nodes import MEMORY, Loop, Node, buffer_of, walk
+from jaxtd.kernel.middle.nodes import MEMORY, Loop, Node, buffer_of, offset_of, walk
 
 Guard = tuple[Node, bool]
 """A condition, and the value it must have."""
@@ -47,11 +47,11 @@ class Schedule:
         for node in self.nodes:
             for arg in dict.fromkeys(node.args):
                 self.users[arg].append(node)
-        self.offsets: dict[tuple[Node, ...], set[int]] = defaultdict(set)
-        """What is loaded, by version and by the varying part of the index."""
+        self.offsets: dict[tuple[object, ...], set[int]] = defaultdict(set)
+        """The offsets that are used at each `place_of`."""
         for node in self.nodes:
-            if node.op == "load":
-                self.offsets[node.args].add(node.detail)
+            if node.op in ("load", "store"):
+                self.offsets[place_of(node)].add(offset_of(node))
         self.guards = self._find_guards()
         """For each node, conditions without which no one needs it."""
         self._guarded: dict[Node, list[Node]] = defaultdict(list)
@@ -62,9 +62,14 @@ class Schedule:
         self._waits_for = {node: [*node.args, *self._readers(node)] for node in self.nodes}
         self._placed, self._open = set(self._given), set[Node]()
         self.steps: list[Node | Branch] = []
+        last_stores = defaultdict(list)
         for node in self._longest_chains_first():
             if not self.guards[node]:
-                self._place(node, (), self.steps)
+                self._place([node], (), self.steps)
+            elif node in self._roots:
+                last_stores[self.guards[node]].append(node)
+        for stores in last_stores.values():
+            self._place(stores, (), self.steps)
 
     def _longest_chains_first(self) -> list[Node]:
         """Interleave independent chains, which are too long for a processor to overlap unaided."""
@@ -77,8 +82,11 @@ class Schedule:
     def _find_guards(self) -> dict[Node, tuple[Guard, ...]]:
         guards: dict[Node, tuple[Guard, ...]] = dict.fromkeys(self._roots, ())
         for node in reversed(self.nodes):
+            inherited = guards[node]
+            if node.op == "store" and not (when := node.args[4]).constant:
+                guards[node] += ((when, True),) * ((when, True) not in inherited)
             for arg, extra in _uses(node):
-                here = guards[node] + extra
+                here = inherited + extra
                 guards[arg] = tuple(g for g in guards.get(arg, here) if g in here)
         return guards
 
@@ -95,30 +103,31 @@ class Schedule:
             readers += [x for old in earlier for x in self.users[old] if x.op == "load"]
         return readers
 
-    def _place(self, node: Node, met: tuple[Guard, ...], steps: list[Node | Branch]) -> None:
-        if node in self._placed or node.constant:
-            return
-        if node in self._open:
+    def _place(self, nodes: list[Node], met: tuple[Guard, ...], steps: list[Node | Branch]) -> None:
+        """Place nodes that have the same guards, after all that they wait for."""
+        nodes = [x for x in nodes if x not in self._placed and not x.constant]
+        if not self._open.isdisjoint(nodes):
             raise Overwritten(*(buffer_of(x) for each in self._open for x in _overwritten(each)))
-        guard = next((g for g in self.guards[node] if g not in met), None)
-        if guard is not None:
-            self._place_guarded(node, guard, met, steps)
+        if guard := next((g for x in nodes for g in self.guards[x] if g not in met), None):
+            self._place_guarded(nodes, guard, met, steps)
             return
-        self._open.add(node)
-        for earlier in self._waits_for[node]:
-            self._place(earlier, met, steps)
-        self._open.remove(node)
-        # A loop's results come with it, so that only values ever leave a branch.
-        results = self.users[node] if node.op == "loop" else []
-        if node not in self._placed:
-            self._placed.update([node, *results])
-            steps += [node, *results]
+        for node in nodes:
+            self._open.add(node)
+            for earlier in self._waits_for[node]:
+                if earlier not in self._placed:
+                    self._place([earlier], met, steps)
+            self._open.remove(node)
+            # A loop's results come with it, so that only values ever leave a branch.
+            results = self.users[node] if node.op == "loop" else []
+            if node not in self._placed:
+                self._placed.update([node, *results])
+                steps += [node, *results]
 
     def _place_guarded(
-        self, node: Node, guard: Guard, met: tuple[Guard, ...], steps: list[Node | Branch]
+        self, nodes: list[Node], guard: Guard, met: tuple[Guard, ...], steps: list[Node | Branch]
     ) -> None:
-        """Place all that `node` needs from outside the guard, and then the rest together."""
-        inside, stack = {node: None}, [node]
+        """Place all that the nodes need from outside the guard, and then the rest together."""
+        inside, stack = dict.fromkeys(nodes), list(nodes)
         outside = [guard[0]]
         while stack:
             current = stack.pop()
@@ -130,21 +139,28 @@ class Schedule:
                     stack.append(earlier)
                 else:
                     outside.append(earlier)
-        self._open.add(node)
+        self._open.update(nodes)
         for earlier in outside:
-            self._place(earlier, met, steps)
-        self._open.remove(node)
+            self._place([earlier], met, steps)
+        self._open.difference_update(nodes)
         work = {x: None for x in inside if x not in self._placed}
-        if sum(COSTS.get(x.op, 1) for x in work) < WORTH_A_BRANCH:
-            self._place(node, (*met, guard), steps)
+        # A masked store branches on its lanes in any case.
+        stores = any(x.op == "store" and (x.args[4], True) == guard for x in work)
+        if not stores and sum(COSTS.get(x.op, 1) for x in work) < WORTH_A_BRANCH:
+            self._place(nodes, (*met, guard), steps)
             return
         branch = Branch(guard, [], [])
-        self._place(node, (*met, guard), branch.steps)
+        self._place(nodes, (*met, guard), branch.steps)
         work = dict.fromkeys(branch.nodes())
         branch.escaping = [
             x for x in work if any(user not in work for user in (*self.users[x], *self._guarded[x]))
         ]
         steps.append(branch)
+
+
+def place_of(access: Node) -> tuple[object, ...]:
+    """Return what a load, or a store, shares with those of its row."""
+    return access.args if access.op == "load" else (buffer_of(access), *access.args[1:3])
 
 
 def schedule_of(loop: Loop) -> Schedule:
@@ -160,8 +176,8 @@ def _uses(node: Node) -> Iterator[tuple[Node, tuple[Guard, ...]]]:
         condition, wanted = None, True
         if node.op == "select" and position > 0:
             condition, wanted = node.args[0], position == 1
-        elif node.op == "store" and position > 1:
-            condition = node.args[1]
+        elif node.op == "store" and position in (1, 2, 3) and arg is not node.args[4]:
+            condition = node.args[4]
         elif node.op == "loop" and position >= len(node.detail.carried):
             condition = node.args[0]
         yield arg, () if condition is None or condition.constant else ((condition, wanted),)

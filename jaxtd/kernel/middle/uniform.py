@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from jaxtd.kernel.middle.nodes import Node, everything
+from jaxtd.kernel.middle.nodes import MEMORY, Node, everything
+from jaxtd.kernel.middle.schedule import Schedule
 
 
 def uniform_nodes(roots: Iterable[Node]) -> set[Node]:
@@ -18,7 +19,7 @@ def uniform_nodes(roots: Iterable[Node]) -> set[Node]:
             turns = zip(node.detail.carried, node.args, node.detail.following, strict=False)
             for carried, first, following in list(turns)[1:]:
                 feeds[first].append(carried)
-                feeds[following].append(carried)
+                feeds[following] += [carried, node]
     varying = [x for x in nodes if _is_a_runs_own(x)]
     while varying:
         if (node := varying.pop()) in nodes:
@@ -28,4 +29,17 @@ def uniform_nodes(roots: Iterable[Node]) -> set[Node]:
 
 
 def _is_a_runs_own(node: Node) -> bool:
-    return node.op in ("input", "loop") or (node.op == "memory" and node.detail.per_run)
+    if node.op == "loop":
+        # One that is sure to end can be run once for all, before the first step.
+        return bool(node.loops) or node.detail.count is None
+    return node.op == "input" or (node.op == "memory" and node.detail.per_run)
+
+
+def fixed_nodes(schedule: Schedule, uniform: set[Node]) -> list[Node]:
+    """Return the uniform numbers that a step's other nodes may ask for."""
+    return [
+        node
+        for node in schedule.nodes
+        if node in uniform and node.dtype != MEMORY
+        if node.op == "result" or not uniform.issuperset(schedule.users[node])
+    ]

@@ -18,6 +18,7 @@ from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES, Plan
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
 from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
+from jaxtd.kernel.middle.schedule import Schedule
 
 CACHE_LINE = 64
 HEADER = (
@@ -105,6 +106,10 @@ class _Driver:
         wanted = dict.fromkeys(column for column, _ in plan.lookups.values())
         columns = {column: copy_column(code, self._address, column) for column in wanted}
         self.target = Target(plan, self._address, self._input, columns)
+        alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
+        once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
+        values = dict(zip(plan.fixed, once.run(plan.fixed), strict=True))
+        self.fixed = values if width == 1 else {("scalar", x): one for x, (one,) in values.items()}
         self.held = {node: lanes.slot(node.dtype) for node in traced.inputs()}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
         self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
@@ -124,14 +129,16 @@ class _Driver:
             seats = Seats(lanes, row, tuple(lanes.register.ramp(str(k)) for k in firsts), alive)
 
             with code.forever() as someone_stopped:
-                test = emitter(self.target, seats, self.traced.test)
+                test = emitter(self.target, seats, self.traced.test, self.fixed)
                 going = lanes.bits(test.run([self.traced.running])[0])
                 ticks = code.load("i64", self.ticks)
                 staying = code.value(f"select i1 {self._any(ticks)}, i64 {going}, i64 0")
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
-                emitter(self.target, seats, self.traced.step).update(self.traced.changes, self._put)
+                emitter(self.target, seats, self.traced.step, self.fixed).update(
+                    self.traced.changes, self._put
+                )
 
             with lanes.each_lane(stopped) as lane:
                 self._put_back(lane, going)
