@@ -17,7 +17,7 @@ from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Loop, Node
 from jaxtd.kernel.middle.schedule import Branch, Guard, Schedule, schedule_of
 
-FEW_LANES = 3
+FEW_LANES = 2
 """Work that pays across so few lanes gets no second version for one lane."""
 
 Slots = Mapping[Node, str]
@@ -35,28 +35,36 @@ class Emitter(Access):
 
     def run(self, roots: Sequence[Node]) -> list[Value]:
         """Emit the schedule, and return the values of some of its roots."""
-        self._emit(self.schedule.steps)
+        self.emit(self.schedule.steps)
         return [self.value(root) for root in roots]
 
     def update(self, changes: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
         """Emit a step. Each input's next value is `put` once it is known, to free its register."""
         waiting = dict(changes)
         for step in [*self.schedule.steps, None]:
-            self._emit([] if step is None else [step])
+            self.emit([] if step is None else [step])
             for old in [old for old, new in waiting.items() if step is None or new is step]:
                 readers = self.schedule.users[old]
                 if old in set(waiting.values()) or any(x not in self.known for x in readers):
                     self.value(old)  # Read it before it is overwritten.
                 put(old, self.value(waiting.pop(old)))
 
-    def _emit(self, steps: Iterable[Node | Branch]) -> None:
+    def emit(self, steps: Iterable[Node | Branch]) -> None:
         for step in steps:
             if isinstance(step, Branch):
                 self._branch(step)
             elif step.op not in ("input", "result") and not (
-                step in self.uniform or step in self.known
+                self.is_uniform(step) or step in self.known
             ):
                 self.known[step] = self._node(step)
+                if step in self.schedule.conditions and self.lanes.width > 1:
+                    self._note_bits(step)
+
+    def _note_bits(self, condition: Node) -> None:
+        """Take a branch's bits at once. Behind a queue of vectors, a wrong guess shows late."""
+        slot = self.code.slot("i64")
+        self.code.do(f"store volatile i64 {self.lanes.bits(self.value(condition))}, ptr {slot}")
+        self.known["bits", condition] = slot
 
     def _node(self, node: Node) -> Value:
         if node.op == "load":
@@ -70,11 +78,14 @@ class Emitter(Access):
         compute = functools.partial(self.register.compute, node)
         return self.lanes.each(compute, *map(self.value, node.args))
 
-    def _meeting(self, guards: Iterable[Guard]) -> str:
+    def meeting(self, guards: Iterable[Guard]) -> str:
         """Return the bits of the live lanes that meet all the guards."""
         bits = self.seats.alive
         for condition, wanted in guards:
-            these = self.lanes.bits(self.value(condition))
+            if slot := self.known.get(("bits", condition)):
+                these = self.code.load("i64", slot, volatile=True)
+            else:
+                these = self.lanes.bits(self.value(condition))
             these = these if wanted else self.code.value(f"xor i64 {these}, -1")
             bits = self.code.value(f"and i64 {bits}, {these}")
         return bits
@@ -115,7 +126,7 @@ class Emitter(Access):
     ) -> Iterator[tuple[Emitter, Slots]]:
         """Repeat for some lanes. Yields a lane's emitter, which knows `needed`, and its slots."""
         lanes, single = self.lanes, Lanes(self.single)
-        needed = [x for x in dict.fromkeys(needed) if x.dtype != MEMORY and not x.constant]
+        needed = self.plan.to_pass(needed)
         same = {x: (self.scalar(x),) for x in needed if x in self.uniform}
         spilled = {x: lanes.slot(x.dtype, self.value(x)) for x in needed if x not in same}
         rows = lanes.slot(INDEX, self.seats.row)
@@ -130,31 +141,28 @@ class Emitter(Access):
             yield Emitter(self.target, seats, self.schedule, (), ChainMap(given)), own(slots)
 
     def _branch(self, branch: Branch) -> None:
-        if all(x in self.uniform or x in self.known for x in branch.nodes()):
+        if all(map(self.is_uniform, branch.nodes())):
             return
-        leaving = [
-            x
-            for x in branch.escaping
-            if x.op != "input" and not (x in self.uniform or x in self.known)
-        ]
+        if branch in self.target.postponed:
+            self.target.postponed[branch](self)
+            self.known.update({x: () for x in branch.nodes() if x.dtype == MEMORY})
+            return
+        leaving = [x for x in branch.escaping if x.op != "input" and not self.is_uniform(x)]
         # A skipped value may still be computed on, so it must lie within its bounds.
         slots = {
             x: self.lanes.slot(x.dtype, self.value(x.graph.constant(x.low, x.dtype)))
             for x in leaving
             if x.dtype != MEMORY
         }
-        bits, inside = self._meeting([branch.guard]), dict.fromkeys(branch.nodes())
+        bits, inside = self.meeting([branch.guard]), dict.fromkeys(branch.nodes())
 
         def work(emitter: Emitter, slots: Slots) -> None:
-            emitter._emit(branch.steps)
+            emitter.emit(branch.steps)
             for node, slot in slots.items():
                 emitter.lanes.put(slot, node.dtype, emitter.value(node))
 
         def singly() -> None:
-            conditions = [g[0] for x in inside for g in self.schedule.guards[x]]
-            used = [*conditions, *(arg for x in inside for arg in x.args)]
-            needed = [x for x in used if x not in inside or x.op == "input" or x in self.uniform]
-            with self._each_lane(bits, needed, slots) as (emitter, own):
+            with self._each_lane(bits, self.schedule.needed_by(branch), slots) as (emitter, own):
                 work(emitter, own)
 
         crowd = self.plan.crowd(inside, self.schedule) if self.lanes.width > 1 else 0
@@ -173,7 +181,7 @@ class Emitter(Access):
             if x.dtype != MEMORY
         }
         guards = self.schedule.guards[node]
-        bits = self._meeting([(node.args[0], True), *guards])
+        bits = self.meeting([(node.args[0], True), *guards])
 
         def singly() -> None:
             with self._each_lane(bits, node.args, slots) as (emitter, own):
@@ -191,7 +199,7 @@ class Emitter(Access):
         """Run a loop that some lane enters, and leave its results in `slots`."""
         for x in loop.outside:
             if x.dtype != MEMORY:
-                (self.scalar if x in self.uniform else self.value)(x)
+                (self.scalar if self.is_uniform(x) else self.value)(x)
         if self.lanes.width == 1 and self.plan.runs_along(loop):
             self._along(loop)
         else:

@@ -23,7 +23,7 @@ class Cpu:
     """How many registers of runs to interleave, to hide latency."""
 
     @property
-    def permutes(self) -> bool:
+    def avx512(self) -> bool:
         return "+avx512f" in self.features.split(",")
 
     def machine(self) -> Any:

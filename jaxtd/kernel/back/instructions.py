@@ -71,6 +71,13 @@ class Register:
         steps = ", ".join(f"i32 {k}" for k in range(self.lanes))
         return self.code.value(f"add {self.of('i32')} {self.splat('i32', first)}, <{steps}>")
 
+    def pack(self, dtype: np.dtype, flags: str, value: str) -> str:
+        """Move the flagged lanes to the front, as memory would hold them."""
+        type_, kind = self.of(scalar_type(dtype)), "f" if dtype.kind == "f" else "i"
+        name = f"llvm.experimental.vector.compress.v{self.lanes}{kind}{8 * dtype.itemsize}"
+        given = (type_, self.to_stored(dtype, value)), (self.of("i1"), flags)
+        return self.code.call(type_, name, *given, (type_, "zeroinitializer"))
+
     def equal(self, a: str, b: str) -> str:
         """Compare i32s."""
         return self.from_flags(self.code.value(f"icmp eq {self.of('i32')} {a}, {b}"))

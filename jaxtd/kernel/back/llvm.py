@@ -95,7 +95,7 @@ class Function:
         self.do(f"br i1 {condition}, label %{label}, label %{stay}\n{stay}:")
 
     @contextlib.contextmanager
-    def counting(self, count: int) -> Iterator[str]:
+    def counting(self, count: int | str) -> Iterator[str]:
         """Repeat `count` times, which is at least once. Yields the turn as an i32."""
         if count == 1:
             yield "0"

@@ -17,8 +17,8 @@ from jaxtd.kernel.middle.uniform import fixed_nodes, uniform_nodes
 
 PER_LANE = 3
 """The cost of reaching memory at one lane's own address."""
-SCALAR = 1.5
-"""A lone chain of scalars keeps fewer of a processor's units busy."""
+VECTOR = 1.5
+"""The cost of an operation on a register of lanes, where one on a scalar costs 1."""
 SWITCH = 40
 """The cost of turning to one lane, with its wrong guess at a branch."""
 LIBRARY_CALL = 100
@@ -48,11 +48,13 @@ class Plan:
     along: int = 1
     """The elements of one table that fit a register."""
     wide_masks: bool = False
-    permutes: bool = False
-    """Whether the processor can look up `PERMUTED` entries at once."""
+    avx512: bool = False
+    """Whether the processor can look up `PERMUTED` entries at once, and pack lanes together."""
     uniform: set[Node] = dataclasses.field(default_factory=set)
+    settled: set[Node] = dataclasses.field(default_factory=set)
+    """The uniform nodes outside all loops, which no step computes."""
     fixed: list[Node] = dataclasses.field(default_factory=list)
-    """Uniform numbers outside all loops, which are computed before the first step."""
+    """Those of them that are computed before the first step, and kept."""
     interleaved: set[Buffer] = dataclasses.field(default_factory=set)
     """Buffers that are held by (element, lane), so that one element of all lanes is one load."""
     lookups: dict[Node, tuple[Column, Node]] = dataclasses.field(default_factory=dict)
@@ -65,6 +67,7 @@ class Plan:
     def fitted_to(self, schedules: Sequence[Schedule]) -> "Plan":
         """Return the plan with its choices made for these passes."""
         uniform = uniform_nodes(x for each in schedules for x in each.nodes)
+        self.settled = {x for x in uniform if not x.loops}
         self.fixed = [x for each in schedules for x in fixed_nodes(each, uniform)]
         if self.width > 1:
             self.uniform = uniform
@@ -83,6 +86,11 @@ class Plan:
         across, alone = self._loop_costs(loop)
         return across / (alone + SWITCH)
 
+    def to_pass(self, nodes: Iterable[Node]) -> list[Node]:
+        """Return those of the nodes that another pass must be handed, to know them."""
+        numbers = (x for x in dict.fromkeys(nodes) if x.dtype != MEMORY)
+        return [x for x in numbers if not (x.constant or x in self.settled)]
+
     def runs_along(self, loop: Loop) -> bool:
         return self.along > 1 and _fills(loop) and not _tables(loop) & self.interleaved
 
@@ -94,7 +102,7 @@ class Plan:
         """Return the cost for all lanes at once, and for one alone."""
         across = alone = 0.0
         for node in nodes:
-            if node in self.uniform and not node.loops:
+            if node in self.settled:
                 continue
             if node.op == "loop":
                 together, single = self._loop_costs(node.detail)
@@ -103,9 +111,9 @@ class Plan:
                 across, alone = across + self.width * LIBRARY_CALL, alone + LIBRARY_CALL
             elif node.op in ("load", "store"):
                 interleaved = buffer_of(node.args[0]) in self.interleaved
-                across, alone = across + self._access(node, schedule, interleaved), alone + SCALAR
+                across, alone = across + self._access(node, schedule, interleaved), alone + 1
             else:
-                across, alone = across + self.registers, alone + SCALAR
+                across, alone = across + self.registers * VECTOR, alone + 1
         return across, alone
 
     def _find_loop_costs(self, loop: Loop) -> tuple[float, float]:
@@ -114,7 +122,7 @@ class Plan:
         if self.runs_along(loop):
             loads = [x for x in body.nodes if x.op == "load"]
             scattered = sum(not is_consecutive(x.args[1], loop) for x in loads)
-            alone = alone / SCALAR / self.along + scattered * PER_LANE
+            alone = alone * VECTOR / self.along + scattered * PER_LANE
         # Across, a loop lasts as long as its slowest lane.
         waiting = 1 if loop.following[0] in self.uniform else 2
         return across * turns * waiting, alone * turns
@@ -134,7 +142,7 @@ class Plan:
         self, schedule: Schedule, often: float, within: Loop | None
     ) -> Iterator[tuple[Node, Schedule, float, Loop | None]]:
         """Yield each load and store, with its pass, how often a step does it, and its loop."""
-        for node in (x for x in schedule.nodes if x.loops or x not in self.uniform):
+        for node in (x for x in schedule.nodes if x not in self.settled):
             times = often * (SELDOM if schedule.guards[node] else 1)
             if node.op == "loop":
                 times = times if node.args[0] in self.uniform else often * SELDOM
@@ -145,7 +153,7 @@ class Plan:
 
     def _consider_permuting(self, node: Node, schedule: Schedule) -> None:
         buffer = buffer_of(node.args[0])
-        if buffer.per_run or node in self.uniform or buffer.dtype.itemsize > 4 or not self.permutes:
+        if buffer.per_run or node in self.uniform or buffer.dtype.itemsize > 4 or not self.avx512:
             return
         index, stride = node.args[1], 1
         if index.op == "mul" and index.args[1].constant and index.args[0].low >= 0:

@@ -10,6 +10,7 @@ from jaxtd.kernel.back.lanes import Address, Lanes, Value
 from jaxtd.kernel.back.llvm import scalar_type
 from jaxtd.kernel.back.plan import Column, Plan
 from jaxtd.kernel.middle.nodes import BOOL, Loop, Node, buffer_of
+from jaxtd.kernel.middle.schedule import Branch
 
 
 class Target(NamedTuple):
@@ -21,6 +22,10 @@ class Target(NamedTuple):
     """Gives the value of an "input" node."""
     columns: Mapping[Column, str] = {}
     """For each of the plan's lookups, a copy as whole registers of 32-bit words."""
+    fixed: Mapping[Node, str] = {}
+    """A slot that holds each of the plan's fixed values."""
+    postponed: Mapping[Branch, Callable[[Any], None]] = {}
+    """What to do with the emitter, in place of a branch that the driver will do later."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +65,21 @@ class Values:
             return (self.register.constant(node.detail),) * self.lanes.count
         if node not in self.known:
             # An input is read at first use, so that it does not occupy a register until then.
-            spread = node in self.uniform
+            spread = self.is_uniform(node)
             self.known[node] = self._spread(node) if spread else self.target.leaf(node)
         return self.known[node]
 
     def is_uniform(self, node: Node) -> bool:
-        return node.constant or node in self.uniform
+        return node.constant or node in self.uniform or node in self.target.plan.settled
 
     def scalar(self, node: Node) -> str:
         """Return a uniform value, or an index in the first of some successive turns."""
         if node.constant:
             return self.single.constant(node.detail)
-        if self.lanes.width == 1 and self.seats.along is None:
+        if node in self.target.fixed:
+            # Volatile leaves it on the stack, and stops LLVM from computing it again.
+            return Lanes(self.single).get(self.target.fixed[node], node.dtype, volatile=True)[0]
+        if self.lanes.width == 1 and self.seats.along is None and not self.is_uniform(node):
             return self.value(node)[0]
         if ("scalar", node) not in self.known:
             if node.op == "load":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import graphlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
@@ -21,7 +22,7 @@ LATENCIES = {
 """Rough cycles, for integers and for floats."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Branch:
     """Work to skip unless some lane meets the guard."""
 
@@ -60,16 +61,34 @@ class Schedule:
                 self._guarded[condition].append(node)
         self._given_tables = [x for x in given if x.dtype == MEMORY]
         self._waits_for = {node: [*node.args, *self._readers(node)] for node in self.nodes}
-        self._placed, self._open = set(self._given), set[Node]()
+        self._require_no_circle()
+        self._placed = set(self._given)
         self.steps: list[Node | Branch] = []
+        self.conditions = {x.args[0] for x in self.nodes if x.op == "loop"}
+        """The conditions on which work is skipped."""
         last_stores = defaultdict(list)
         for node in self._longest_chains_first():
             if not self.guards[node]:
+                self._place_seldom_readers(node)
                 self._place([node], (), self.steps)
             elif node in self._roots:
                 last_stores[self.guards[node]].append(node)
         for stores in last_stores.values():
             self._place(stores, (), self.steps)
+
+    def _require_no_circle(self) -> None:
+        waits = {x: [*self._waits_for[x], *(g[0] for g in self.guards[x])] for x in self.nodes}
+        try:
+            graphlib.TopologicalSorter(waits).prepare()
+        except graphlib.CycleError as error:
+            lost = (old for node in error.args[1] for old in _overwritten(node))
+            raise Overwritten(*map(buffer_of, lost)) from None
+
+    def needed_by(self, branch: Branch) -> list[Node]:
+        """Return the values that a branch takes from outside."""
+        inside = dict.fromkeys(branch.nodes())
+        used = (y for x in inside for y in (*x.args, *(g[0] for g in self.guards[x])))
+        return [x for x in dict.fromkeys(used) if x not in inside or x.op == "input"]
 
     def _longest_chains_first(self) -> list[Node]:
         """Interleave independent chains, which are too long for a processor to overlap unaided."""
@@ -103,20 +122,31 @@ class Schedule:
             readers += [x for old in earlier for x in self.users[old] if x.op == "load"]
         return readers
 
+    def _place_seldom_readers(self, node: Node) -> None:
+        """Place guarded loads that `node` would overwrite, with the work that they feed.
+
+        Alone, each would seem too cheap to skip.
+        """
+        by_guard: dict[Guard, dict[Node, None]] = defaultdict(dict)
+        stack = [(x, self.guards[x][0]) for x in self._readers(node) if self.guards[x]]
+        while stack:
+            reader, guard = stack.pop()
+            if guard in self.guards[reader] and reader not in by_guard[guard]:
+                by_guard[guard][reader] = None
+                stack += [(user, guard) for user in self.users[reader]]
+        for guard, nodes in by_guard.items():
+            self._place([x for x in nodes if self.guards[x] == (guard,)], (), self.steps)
+
     def _place(self, nodes: list[Node], met: tuple[Guard, ...], steps: list[Node | Branch]) -> None:
         """Place nodes that have the same guards, after all that they wait for."""
         nodes = [x for x in nodes if x not in self._placed and not x.constant]
-        if not self._open.isdisjoint(nodes):
-            raise Overwritten(*(buffer_of(x) for each in self._open for x in _overwritten(each)))
         if guard := next((g for x in nodes for g in self.guards[x] if g not in met), None):
             self._place_guarded(nodes, guard, met, steps)
             return
         for node in nodes:
-            self._open.add(node)
             for earlier in self._waits_for[node]:
                 if earlier not in self._placed:
                     self._place([earlier], met, steps)
-            self._open.remove(node)
             # A loop's results come with it, so that only values ever leave a branch.
             results = self.users[node] if node.op == "loop" else []
             if node not in self._placed:
@@ -139,10 +169,8 @@ class Schedule:
                     stack.append(earlier)
                 else:
                     outside.append(earlier)
-        self._open.update(nodes)
         for earlier in outside:
             self._place([earlier], met, steps)
-        self._open.difference_update(nodes)
         work = {x: None for x in inside if x not in self._placed}
         # A masked store branches on its lanes in any case.
         stores = any(x.op == "store" and (x.args[4], True) == guard for x in work)
@@ -150,6 +178,7 @@ class Schedule:
             self._place(nodes, (*met, guard), steps)
             return
         branch = Branch(guard, [], [])
+        self.conditions.add(guard[0])
         self._place(nodes, (*met, guard), branch.steps)
         work = dict.fromkeys(branch.nodes())
         branch.escaping = [

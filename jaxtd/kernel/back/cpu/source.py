@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxtd.kernel.back.cpu.backlog import LENGTH, Backlog, can_wait
 from jaxtd.kernel.back.emitter import emitter
 from jaxtd.kernel.back.host import Cpu, MachineCode
 from jaxtd.kernel.back.instructions import Register
@@ -18,7 +19,7 @@ from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES, Plan
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
 from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
-from jaxtd.kernel.middle.schedule import Schedule
+from jaxtd.kernel.middle.schedule import Branch, Schedule
 
 CACHE_LINE = 64
 HEADER = (
@@ -94,7 +95,7 @@ class _Driver:
             buffer: code.load("ptr", code.element("ptr", "%buffers", str(k)))
             for k, buffer in enumerate(traced.buffers)
         }
-        plan = Plan(per_register, lanes.count, cpu.lanes, not cpu.mask_registers, cpu.permutes)
+        plan = Plan(per_register, lanes.count, cpu.lanes, not cpu.mask_registers, cpu.avx512)
         plan = plan.fitted_to([traced.test, traced.step])
         self.homes, used = dict[Buffer, str](), 0
         """The rows of those interleaved buffers that outlast a step."""
@@ -108,8 +109,13 @@ class _Driver:
         self.target = Target(plan, self._address, self._input, columns)
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
         once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
-        values = dict(zip(plan.fixed, once.run(plan.fixed), strict=True))
-        self.fixed = values if width == 1 else {("scalar", x): one for x, (one,) in values.items()}
+        values = zip(plan.fixed, once.run(plan.fixed), strict=True)
+        fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values}
+        branches = [x for x in traced.step.steps if isinstance(x, Branch)]
+        waiting = [x for x in branches if can_wait(x, traced, plan)]
+        self.backlogs = [Backlog(x, traced.step, plan, lanes) for x in waiting]
+        postponed = {each.branch: each.add for each in self.backlogs}
+        self.target = self.target._replace(fixed=fixed, postponed=postponed)
         self.held = {node: lanes.slot(node.dtype) for node in traced.inputs()}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
         self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
@@ -129,17 +135,19 @@ class _Driver:
             seats = Seats(lanes, row, tuple(lanes.register.ramp(str(k)) for k in firsts), alive)
 
             with code.forever() as someone_stopped:
-                test = emitter(self.target, seats, self.traced.test, self.fixed)
+                test = emitter(self.target, seats, self.traced.test)
                 going = lanes.bits(test.run([self.traced.running])[0])
                 ticks = code.load("i64", self.ticks)
                 staying = code.value(f"select i1 {self._any(ticks)}, i64 {going}, i64 0")
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
-                emitter(self.target, seats, self.traced.step, self.fixed).update(
-                    self.traced.changes, self._put
-                )
+                emitter(self.target, seats, self.traced.step).update(self.traced.changes, self._put)
+                for backlog in self.backlogs:
+                    backlog.clear(self.target, LENGTH)
 
+            for backlog in self.backlogs:
+                backlog.clear(self.target, 1)
             with lanes.each_lane(stopped) as lane:
                 self._put_back(lane, going)
             code.store("i64", stopped, leaving)

@@ -1,0 +1,51 @@
+"""Keeping a computed array in memory, once loops have spent as much on computing it anew."""
+
+import math
+
+from jaxtd.kernel.front.arrays import Array, Filled, Index, Patched, Scalars, Stored
+from jaxtd.kernel.front.fills import copy
+from jaxtd.kernel.front.place import Place
+from jaxtd.kernel.middle.nodes import Node
+
+KEEPING = 8
+"""What it costs to put an element in memory, in operations."""
+PENDING_WRITE = 3
+"""What each write that is still pending adds to the reading of an element."""
+
+
+def watch(array: Array, place: Place) -> None:
+    """Have loops' reads of an array that was made at `place` counted, if they compute anything."""
+    if not (isinstance(array, Filled) or (isinstance(array, Stored) and not array.pending)):
+        array.in_loops = _Reads(array, place)
+
+
+class _Reads:
+    def __init__(self, array: Array, place: Place) -> None:
+        self.array, self.place, self.spent = array, place, 0
+        self.kept: Stored | None = None
+
+    def __call__(self, index: Index) -> Node:
+        array, graph = self.array, self.array.graph
+        if self.kept is not None:
+            return self.kept.at(index)
+        before = graph.work
+        element = array.element(index)
+        cost = graph.work - before
+        loops = {loop for i in index for loop in i.loops}
+        loops -= {loop for flag in self.place.loop for loop in flag.loops}
+        if graph.keeping or not loops:
+            return element
+        self.spent += (cost - 2) * math.prod(loop.count or 1 for loop in loops)
+        if self.spent <= array.size * (self._making(cost) + KEEPING):
+            return element
+        # This pass stands in for the reads so far, so it is no reason to keep more.
+        graph.keeping = True
+        self.kept = copy(self.place, array)
+        graph.keeping, graph.work = False, before
+        return self.kept.at(index)
+
+    def _making(self, cost: int) -> int:
+        """Return the cost of an element when all are made in order, and writes are just done."""
+        if isinstance(self.array, Patched | Stored):
+            return max(cost - PENDING_WRITE * len(self.array.before_writes()[1]), 0)
+        return 0 if isinstance(self.array, Scalars) else cost
