@@ -53,8 +53,12 @@ def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = 
         if engine == "kernel":
             raise
         message = f"Using the slower XLA engine. {reason}"
-    _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
+    _warn_once(program, message)
     return _xla(program, device)
+
+
+def _warn_once(program: Program, message: str) -> None:
+    _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
 
 
 def _kernel(program: Program, work: Work, gpus: tuple[Any, ...]) -> Engine:
@@ -71,6 +75,8 @@ def _kernel(program: Program, work: Work, gpus: tuple[Any, ...]) -> Engine:
         except (Unsupported, Miscompiled) as reason:
             refusals[gpus] = reason
             raise
+    for remark in kernel.remarks():
+        _warn_once(program, remark)
     return kernel
 
 

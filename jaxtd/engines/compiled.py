@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from jaxtd.engines.audit.rehearsal import Audit, Leap
-from jaxtd.engines.base import Engine, Program
+from jaxtd.engines.base import Engine, Program, leaf_names
 from jaxtd.kernel import Miscompiled, Unsupported
 from jaxtd.kernel.front.program import Lane, trace_loop, trace_map
 from jaxtd.system.forks import Forked
@@ -33,6 +33,16 @@ class CompiledEngine(Engine):
         self.loop_lane = trace_loop(program.running, program.step, *given, self.state)
         self._audited: set[tuple[int, ...]] = set()
         self._audit_seconds = 0.0
+
+    def remarks(self) -> list[str]:
+        """Return what a user would want to know about the cost of a step."""
+        names, shapes = leaf_names(self.state), jax.tree.leaves(self.state)
+        return [
+            f"The kernel copies all {shapes[leaf].size:,} entries of {names[leaf].lstrip('.')}"
+            f"{f' at {where}' if where else ''}, since its old values are needed after it has "
+            "changed. To spare that, read what you need from it before you change it"
+            for leaf, where in self.loop_lane.copied.items()
+        ]
 
     def finish_lane(self) -> Lane:
         program = self.program

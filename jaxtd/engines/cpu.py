@@ -21,7 +21,7 @@ from jaxtd.system.cores import usable_cores
 
 SLICE_SECONDS = 0.02
 WORTH_COMPILING_SECONDS = 0.1
-"""A width is compiled and audited once others have stood in for it as long as that takes."""
+"""A width is compiled and audited once others, standing in, have lost as long as that takes."""
 
 
 class KernelEngine(CompiledEngine):
@@ -80,7 +80,9 @@ class KernelEngine(CompiledEngine):
         return best, min(usable, key=lambda width: max(width / best, best / width))
 
     def _best_width(self, runs: int) -> int:
-        return next((width for width in self.loop.widths if width >= runs), self.lanes)
+        """Runs take turns in the lanes, so a width below their number wastes nothing."""
+        wait = 2 * self.loop.cpu.lanes  # A step's chain of waits, in the time of so many lanes.
+        return min(self.loop.widths, key=lambda width: (width + wait) / min(width, max(runs, 1)))
 
     def _passes(self, width: int, shared: Any, inputs: Any, state: Any) -> bool:
         """Audit a width that is first wanted during a sweep, which can go on without it."""
@@ -125,7 +127,7 @@ class KernelBatch:
         ticks, began = engine.ticks_per_slice, time.perf_counter()
         self._queue = self._rows.run(shared, self._queue, ticks, width)
         elapsed = time.perf_counter() - began
-        engine.misfit_seconds[best] += elapsed * (width != best)
+        engine.misfit_seconds[best] += elapsed * (1 - min(width / best, best / width)) / 2
         if len(self._queue) or elapsed > SLICE_SECONDS:
             engine.ticks_per_slice = paced(ticks, elapsed, SLICE_SECONDS)
         return bool(len(self._queue))

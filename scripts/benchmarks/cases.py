@@ -10,7 +10,7 @@ import jaxtd as td
 from examples.cliff import Cliff
 from examples.slippery_lake import SlipperyLake
 
-from . import numba_td
+from . import numba_td, numba_workloads, workloads
 
 AGENTS = {
     "sarsa": td.Sarsa,
@@ -70,6 +70,9 @@ PROBLEMS = {
     "Taxi": lambda: _gymnasium(
         next(name for name in gymnasium.registry if name.startswith("Taxi"))
     ),
+    "open grid of 15 × 15": lambda: _with_own_model(
+        td.envs.GridWorld("\n".join(["S" + "." * 14, *["." * 15] * 13, "." * 14 + "G"]))
+    ),
     "777 states": lambda: _random_mdp(777),
     "100,000 states": lambda: _random_mdp(100_000),
 }
@@ -103,6 +106,10 @@ class Case:
         name = "runs" if self.runs >= self.episodes else "episodes"
         return dataclasses.replace(self, **{name: max(round(getattr(self, name) * scale), 1)})
 
+    def rehearsal(self):
+        """Return a case that compiles the same code."""
+        return dataclasses.replace(self, episodes=1)
+
     def with_jaxtd(self, engine):
         alpha = td.vary(self.alphas, name="alpha")
         if self.power:
@@ -125,6 +132,40 @@ class Case:
         )  # fmt: skip
         predicts = self.algorithm in numba_td.PREDICTION
         return result.start_value if predicts else result.mean_return, result.steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A class from `workloads` on a built-in problem, or under Q-learning if it is a problem."""
+
+    name: str
+    problem: str | None
+    steps: int
+    runs: int = 192
+
+    def scaled(self, scale):
+        return dataclasses.replace(self, steps=max(round(self.steps * scale), 1))
+
+    def rehearsal(self):
+        return dataclasses.replace(self, steps=1)
+
+    def pair(self):
+        own = getattr(workloads, self.name)()
+        if self.problem:
+            return problem(self.problem)[0], own
+        return own, td.QLearning(alpha=workloads.ALPHA, gamma=workloads.GAMMA)
+
+    def with_jaxtd(self, engine):
+        ds = td.sweep(
+            *self.pair(), steps=self.steps, runs=self.runs, engine=engine, device="cpu", record=(),
+            progress=False,
+        )  # fmt: skip
+        return ds.total_reward.values[None], ds.steps.values
+
+    def with_numba(self):
+        model = problem(self.problem or "cliff")[1]
+        totals = numba_workloads.sweep(*self.pair(), model, steps=self.steps, runs=self.runs)
+        return totals, np.full(self.runs, self.steps)
 
 
 def interim(algorithm, runs):

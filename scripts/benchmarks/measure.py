@@ -1,6 +1,5 @@
 """Timing, in this process and in new ones, and the check that two programs learned alike."""
 
-import dataclasses
 import functools
 import json
 import os
@@ -72,7 +71,7 @@ def time_case(case, way):
     def work(case):
         return case.with_numba if way == "numba" else functools.partial(case.with_jaxtd, way)
 
-    return time_work(work(case), work(dataclasses.replace(case, episodes=1)))
+    return time_work(work(case), work(case.rehearsal()))
 
 
 def agree(first, second):

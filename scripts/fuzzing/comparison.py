@@ -16,7 +16,7 @@ from jaxtd.kernel.back.host import host_cpu
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
 
-RUNS = 37
+RUNS = 53
 """More than the widest kernel's lanes, so that lanes are refilled and some end idle."""
 REGISTERS = ((4, False), (8, False), (16, True))
 """The lanes of NEON, AVX2 and AVX-512, and whether they have mask registers."""
@@ -54,11 +54,12 @@ def plainly(program, shared, inputs):
 
 
 def on_kernel(program, shared, inputs, first, rng):
-    """Yield the final states at two of the three widths of some processor."""
+    """Yield the final states at two of the widths of some processor."""
     lanes, masks = rng.choice(REGISTERS)
     cpu = dataclasses.replace(host_cpu(), lanes=lanes, mask_registers=masks)
     engine, own = KernelEngine(program, cpu), with_spare_row(inputs, program.inputs)
-    for width in rng.sample(engine.loop.widths, 2):
+    *narrower, widest = engine.loop.widths
+    for width in (rng.choice(narrower), widest):
         rows = Rows(engine.loop, RUNS, own, map_rows(engine.start, shared, own).leaves[1:])
         queue = np.arange(RUNS)
         while len(queue):

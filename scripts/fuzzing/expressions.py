@@ -53,6 +53,31 @@ class Expressions:
             lambda: f"jnp.digitize({self.real(depth - 1)}, jnp.float32({edges}) / 4)",
             lambda: f"jnp.array({edges})[{sub()} % {len(edges)}]",
             lambda: f"jax.random.randint(jax.random.fold_in(key, {sub()}), (), -3, 50)",
+            lambda: (
+                f"jnp.int32(jnp.uint32({sub()}) {rng.choice(['//', '%'])} jnp.uint32({sub()} | 1))"
+            ),
+            lambda: f"jnp.int32({self.constants()}[{sub()} % 350])",
+            lambda: f"jnp.int32({self.constants()}.reshape(-1, 2)[{sub()}]).sum()",
+            lambda: f"jnp.int32({self.constants()}).sum()",
+            lambda: f"each_until(jnp.int32({self.vector(0)})[:3], {sub()})",
+            lambda: f"jnp.int32({self.reread(rng.choice(self.tables))}).argmax()",
+        )
+
+    def constants(self):
+        """Return a table that all runs share, either side of the sizes that are permuted."""
+        dtype = self.rng.choice(["float32", "int32", "int8", "bool_"])
+        return f"jnp.asarray(fixed({self.rng.choice([10, 32, 34, 96, 200, 400])}, np.{dtype}))"
+
+    def reread(self, table):
+        """Return a computed array whose elements are each read several times."""
+        name, axis = table.name, self.rng.randrange(len(table.shape))
+        costly = f"coarse(coarse({name}) * {self.real(0)} + coarse(jnp.roll({name}, 1, {axis})))"
+        return self.rng.choice(
+            [
+                f"(lambda v: coarse(v + jnp.roll(v, 2, {axis}) - jnp.flip(v)))({costly})",
+                f"(lambda v: coarse(v - v.max({axis}, keepdims=True)))({costly})",
+                f"jnp.sort({costly}, {axis})",
+            ]
         )
 
     def real(self, depth=1):
@@ -114,6 +139,5 @@ class Expressions:
         """Return a vector of the same length."""
         ways = [line] * 3 + [f"{line}[::-1]", f"jnp.roll({line}, {self.integer(0)} % 5)"]
         ways += [f"jnp.cumsum(coarse({line}))", f"jnp.where({line} > 0, {line}, {self.real(0)})"]
-        if length <= 20:
-            ways += [f"jnp.sort({line})", f"jnp.argsort({line})"]
+        ways += [f"jnp.sort({line})", f"jnp.argsort({line})"]
         return self.rng.choice(ways)

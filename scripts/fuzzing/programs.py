@@ -9,11 +9,12 @@ from .statements import Statements, lines, pruned
 
 DTYPES = ("float32", "float32", "float32", "int32", "int32", "bool_", "int8", "uint8", "uint32")
 # Either side of each size at which the kernel changes how it holds or walks an array.
-LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 30, 65)
+LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 30, 65, 83)
 
 SOURCE = """\
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 import jaxtd as td
@@ -37,6 +38,17 @@ def until(most, body, carried):
         return (loop[0] < most) & (loop[1][0].ravel()[0] % 7 != 6)
 
     return lax.while_loop(goes_on, lambda loop: (loop[0] + 1, body(*loop)), (0, carried))[1]
+
+
+def each_until(limits, x):
+    def halve(limit):
+        return lax.while_loop(lambda v: v[0] < limit % 4, lambda v: (v[0] + 1, v[1] * 3 + 1), (0, x))
+
+    return jax.vmap(halve)(limits)[1].sum()
+
+
+def fixed(length, dtype):
+    return (np.arange(length) * 37 % 23 - 9).astype(dtype)
 
 
 def scan(turns, body, carried):
@@ -133,7 +145,7 @@ def generate(seed):
 
 def _tables(rng, letter, tables):
     for number in range(rng.randint(1, 2)):
-        shape = tuple(rng.choice(LENGTHS[: 11 - 3 * k]) for k in range(rng.choice([1, 2, 2, 3])))
+        shape = tuple(rng.choice(LENGTHS[: (12, 8, 5)[k]]) for k in range(rng.choice([1, 2, 2, 3])))
         fresh = Table(f"{letter}{number}", tuple(rng.sample(shape, len(shape))), rng.choice(DTYPES))
         twin = tables and rng.random() < 0.5
         tables.append(tables[-1]._replace(name=fresh.name) if twin else fresh)

@@ -68,9 +68,18 @@ class Statements(Expressions):
             )
         table = rng.choice(self.tables)
         twin = rng.choice([other for other in self.tables if other[1:] == table[1:]]).name
-        if twin != table.name and rng.random() < 0.2:
-            return Assignment((table.name, twin), f"{twin}, {table.name}")
+        if twin != table.name and rng.random() < 0.35:
+            both = f"{self.changed(table, twin)}, {self.changed(table._replace(name=twin), table.name)}"
+            return Assignment((table.name, twin), rng.choice([both, both, f"{twin}, {table.name}"]))
         return Assignment((table.name,), self.changed(table, twin))
+
+    def painted(self, table, value):
+        """Return a blank table with some entries set."""
+        marks = (
+            f".at[{self.index(table.shape, 0)}].set({value()})"
+            for _ in range(self.rng.choice([1, 5]))
+        )
+        return f"jnp.zeros_like({table.name}){''.join(marks)}"
 
     def changed(self, table, twin):
         rng, (name, shape, dtype) = self.rng, table
@@ -98,7 +107,7 @@ class Statements(Expressions):
             return f"{name}.at[{places}, {rest}].{rng.choice([add, 'max'])}({value()})"
 
         def window():
-            sizes = tuple(rng.randint(1, min(n, 3)) for n in shape)
+            sizes = tuple(rng.choice([rng.randint(1, min(n, 3)), n]) for n in shape)
             source, target = ([self.integer(0) + f" % {n + 1}" for n in shape] for _ in "st")
             piece = f"lax.dynamic_slice({twin}, [{', '.join(source)}], {sizes})"
             return f"lax.dynamic_update_slice({name}, {piece}, [{', '.join(target)}])"
@@ -117,6 +126,10 @@ class Statements(Expressions):
                 lambda: f"{twin}.T.reshape({shape})",
                 lambda: f"{twin}.at[{self.index(shape)}].set({value()})",
                 lambda: twin,
+                lambda: typed(self.reread(table)),
+                lambda: (
+                    f"jnp.where({self.flag()}, {self.painted(table, value)}, {self.painted(table, value)})"
+                ),
             )
 
         return self.one_of(entry, entry, entry, line, line, several_places, window, whole)

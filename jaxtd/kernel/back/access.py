@@ -162,7 +162,7 @@ class Access(Values):
 
     def _pointers(self, buffer: Buffer, base: Node, offset: int) -> PerLane:
         """Return each lane's pointer to element base + offset."""
-        position = self.lanes.scalars(INDEX, self._positions(buffer, base))
+        position = self.lanes.positions(self._positions(buffer, base))
         offset *= self._stride(buffer)
         return lambda lane: self.target.address(buffer, position(lane), offset)
 

@@ -53,15 +53,18 @@ class Emitter(Access):
         for step in steps:
             if isinstance(step, Branch):
                 self._branch(step)
-            elif step.op not in ("input", "result") and not (
-                self.is_uniform(step) or step in self.known
-            ):
+            elif not (self._is_given(step) or self.is_uniform(step) or step in self.known):
                 self.known[step] = self._node(step)
                 if step in self.schedule.conditions and self.lanes.width > 1:
                     self._note_bits(step)
 
+    def _is_given(self, node: Node) -> bool:
+        return node.op == "input" or node in self.target.kept
+
     def _note_bits(self, condition: Node) -> None:
         """Take a branch's bits at once. Behind a queue of vectors, a wrong guess shows late."""
+        if any(branch.guard[0] is condition for branch in self.target.postponed):
+            return
         slot = self.code.slot("i64")
         self.code.do(f"store volatile i64 {self.lanes.bits(self.value(condition))}, ptr {slot}")
         self.known["bits", condition] = slot
@@ -147,7 +150,7 @@ class Emitter(Access):
             self.target.postponed[branch](self)
             self.known.update({x: () for x in branch.nodes() if x.dtype == MEMORY})
             return
-        leaving = [x for x in branch.escaping if x.op != "input" and not self.is_uniform(x)]
+        leaving = [x for x in branch.escaping if not (self._is_given(x) or self.is_uniform(x))]
         # A skipped value may still be computed on, so it must lie within its bounds.
         slots = {
             x: self.lanes.slot(x.dtype, self.value(x.graph.constant(x.low, x.dtype)))
@@ -162,7 +165,8 @@ class Emitter(Access):
                 emitter.lanes.put(slot, node.dtype, emitter.value(node))
 
         def singly() -> None:
-            with self._each_lane(bits, self.schedule.needed_by(branch), slots) as (emitter, own):
+            needed = [*self.schedule.needed_by(branch), *filter(self._is_given, inside)]
+            with self._each_lane(bits, needed, slots) as (emitter, own):
                 work(emitter, own)
 
         crowd = self.plan.crowd(inside, self.schedule) if self.lanes.width > 1 else 0

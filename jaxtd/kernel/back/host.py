@@ -19,8 +19,6 @@ class Cpu:
     lanes: int
     """32-bit lanes in a vector register."""
     mask_registers: bool
-    registers_at_once: int
-    """How many registers of runs to interleave, to hide latency."""
 
     @property
     def avx512(self) -> bool:
@@ -44,11 +42,11 @@ def _describe(limit: str | None) -> Cpu:
     if limit is not None:
         if limit != "haswell" or not features.get("avx2"):
             raise ValueError(f"JAXTD_CPU={limit}: it can only be 'haswell', on a CPU with AVX2")
-        return Cpu(triple, limit, "", 8, False, 2)
+        return Cpu(triple, limit, "", 8, False)
     name, flags = llvm.get_host_cpu_name(), features.flatten()
     if features.get("avx512f"):
-        return Cpu(triple, name, flags, 16, True, 2)
-    return Cpu(triple, name, flags, 8 if features.get("avx2") else 4, False, 2)
+        return Cpu(triple, name, flags, 16, True)
+    return Cpu(triple, name, flags, 8 if features.get("avx2") else 4, False)
 
 
 def optimized(text: str, machine: Any) -> Any:

@@ -96,6 +96,21 @@ class Lanes:
         emit = self.register.code.value
         return lambda k: emit(f"extractelement {type_} {stored[k // lanes]}, i32 {k % lanes}")
 
+    def positions(self, value: Value) -> PerLane:
+        """Return a function that emits one lane's i32. Two leave a register as quickly as one."""
+        if self.register.lanes == 1:
+            return value.__getitem__
+        emit, pairs = self.register.code.value, self.register.lanes // 2
+        wide = [emit(f"bitcast {self.register.of('i32')} {x} to <{pairs} x i64>") for x in value]
+
+        @functools.cache
+        def pair(k: int) -> str:
+            both = emit(f"extractelement <{pairs} x i64> {wide[k // pairs]}, i32 {k % pairs}")
+            # LLVM must know nothing of the pair. Version 22 can drop the mask of its lower half.
+            return emit(f'call i64 asm "", "=r,0"(i64 {both}) nounwind memory(none)')
+
+        return lambda k: emit(f"trunc i64 {emit(f'lshr i64 {pair(k // 2)}, {k % 2 * 32}')} to i32")
+
     @contextlib.contextmanager
     def each_lane(self, bits: str) -> Iterator[str]:
         """Repeat for each lane whose bit is set. Yields the lane's number."""

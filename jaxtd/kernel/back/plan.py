@@ -213,13 +213,16 @@ def _tables(loop: Loop) -> set[Buffer]:
 def _fills(loop: Loop) -> bool:
     """Return whether each turn writes its own element of some tables, and reads no other."""
     tables = loop.carried[2:]
-    if loop.count is None or any(x.dtype != MEMORY for x in tables):
+    if loop.count is None or not tables or any(x.dtype != MEMORY for x in tables):
         return False
     written, nodes = set(map(buffer_of, tables)), schedule_of(loop).nodes
-    return not any(x.op in ("loop", "call") for x in nodes) and all(
-        index_of(x) is loop.carried[1] and offset_of(x) == 0
-        for x in nodes
-        if x.op in ("load", "store") and buffer_of(x.args[0]) in written
+    accesses = (x for x in nodes if x.op in ("load", "store"))
+    places = {(buffer_of(x.args[0]), index_of(x), offset_of(x)) for x in accesses}
+    changed = [(buffer, index) for buffer, index, _ in places if buffer in written]
+    return (
+        not any(x.op in ("loop", "call") for x in nodes)
+        and len({buffer for buffer, _ in changed}) == len(changed)
+        and all(is_consecutive(index, loop) for _, index in changed)
     )
 
 

@@ -19,7 +19,8 @@ class Target(NamedTuple):
     plan: Plan
     address: Address
     leaf: Callable[[Node], Value]
-    """Gives the value of an "input" node."""
+    """Gives the value of an "input" node, or of a load that is `kept`."""
+    kept: Collection[Node] = ()
     columns: Mapping[Column, str] = {}
     """For each of the plan's lookups, a copy as whole registers of 32-bit words."""
     fixed: Mapping[Node, str] = {}

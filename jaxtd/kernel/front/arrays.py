@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtd.kernel.middle.graph import Graph
-from jaxtd.kernel.middle.nodes import Node, buffer_of
+from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of
 
 Index = tuple[Node, ...]
 Shape = tuple[int, ...]
@@ -36,6 +36,8 @@ class Array:
         self.size = math.prod(self.shape)
         self.maker: Any = None
         """The operation that made it, or first handed it on."""
+        self.reads: frozenset[Buffer] = frozenset()
+        """The buffers that computing an element may load from."""
         self.in_loops: Callable[[Index], Node] = element
         """How to get an element whose index changes from turn to turn."""
         self.element = element
@@ -144,7 +146,7 @@ class Patched(Array):
 
     def __init__(self, base: Array, writes: tuple[Write, ...]) -> None:
         super().__init__(base.graph, base.shape, base.dtype, self._read)
-        self.base, self.writes = base, writes
+        self.base, self.writes, self.reads = base, writes, base.reads
 
     def _read(self, index: Index) -> Node:
         return _after(self.writes, flatten(self.graph, index, self.shape), self.base.at(index))
@@ -165,7 +167,7 @@ class Stored(Array):
         self.buffer = buffer_of(origin)
         shape = self.buffer.shape if shape is None else shape
         super().__init__(origin.graph, shape, self.buffer.dtype, self._read)
-        self.origin, self.history = origin, history
+        self.origin, self.history, self.reads = origin, history, frozenset([self.buffer])
         self.version, self.pending = origin, list[Write]()
         for event in history:
             if isinstance(event, Rewrite):
@@ -184,9 +186,7 @@ class Stored(Array):
         return Stored(self.origin, self.shape, (*self.history, *writes))
 
     def before_writes(self) -> tuple[Array, Sequence[Write]]:
-        base = Stored(self.version, self.shape)
-        base.maker = self.maker
-        return base, self.pending
+        return Stored(self.version, self.shape), self.pending
 
     def commit(self) -> Node:
         """Return the version in which the pending writes have been carried out."""
@@ -202,6 +202,7 @@ class Either(Array):
     def __init__(self, condition: Node, if_true: Array, if_false: Array) -> None:
         super().__init__(condition.graph, if_true.shape, if_true.dtype, self._read)
         self.condition, self.if_true, self.if_false = condition, if_true, if_false
+        self.reads = if_true.reads | if_false.reads
 
     def _read(self, index: Index) -> Node:
         return self.condition.choose(self.if_true.at(index), self.if_false.at(index))

@@ -1,7 +1,7 @@
 """Writing whole arrays to memory, with as few passes over them as is safe."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from jaxtd.kernel.front.arrays import (
     SMALL,
@@ -27,6 +27,12 @@ def copy(place: Place, array: Array) -> Stored:
     if isinstance(array, Scalars):
         return Stored(assign(place, {scratch: array})[scratch])
     return Stored(_become(place, scratch, scratch.version, array, graph.true, fresh=True))
+
+
+def set_aside(place: Place, array: Array, tables: Iterable[Array]) -> Array:
+    """Return an array that can be read while a loop changes `tables` in place."""
+    written = {x.buffer for x in tables if isinstance(x, Stored) and x.buffer.per_run}
+    return copy(place, array) if array.reads & written and not isinstance(array, Stored) else array
 
 
 def assign(place: Place, values: Mapping[Stored, Array]) -> dict[Stored, Node]:
@@ -113,8 +119,8 @@ def _fill(values: Mapping[Node, Array], mask: Node) -> list[Node]:
 
     versions = fold(graph, size, list(values), store, mask)
     for version, value in zip(versions, values.values(), strict=True):
-        if isinstance(value, Stored):
-            graph.copies.setdefault(version, value)
+        if isinstance(value, Stored) and mask.is_(True) and not graph.keeping:
+            graph.copies.setdefault(version, (value.buffer, graph.doing))
     return versions
 
 

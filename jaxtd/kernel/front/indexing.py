@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front.arrays import Array, Index, clamp, flatten, indices, unflatten
+from jaxtd.kernel.front.arrays import Array, Index, clamp, flatten, unflatten
+from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import UNROLLED, Place
@@ -26,15 +27,14 @@ def dynamic_slice(call: Call, x: Array, *starts: Array) -> Array:
 
 def dynamic_update_slice(call: Call, x: Array, update: Array, *starts: Array) -> Array:
     corner, graph = _corner(starts, x.shape, update.shape), call.graph
-    if update.size <= UNROLLED:
-        return x.write(
-            [
-                call.place.write(
-                    flatten(graph, _shifted(corner, i), x.shape), update.at(i), graph.true
-                )
-                for i in indices(graph, update.shape)
-            ]
-        )
+    if update.size <= UNROLLED or 4 * update.size <= x.size:
+        source = update if update.size <= UNROLLED else set_aside(call.place, update, [x])
+
+        def write_one(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
+            target = flatten(graph, _shifted(corner, unflatten(position, update.shape)), x.shape)
+            return [arrays[0].write([place.write(target, source.at_flat(position), graph.true)])]
+
+        return for_loop(call.place, update.size, [x], write_one)[0]
 
     def element(index: Index) -> Node:
         inside, within = graph.true, []
@@ -104,6 +104,9 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
     extents = iter([updates.shape[axis] for axis in window_axes])
     dropped = {*layout["collapsed"], *layout["batch_axes"]}
     window = [1 if axis in dropped else next(extents) for axis in range(len(x.shape))]
+
+    if updates.size > UNROLLED:
+        starts, updates = (set_aside(call.place, each, [x]) for each in (starts, updates))
 
     def update_one(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
         index, inside, target = unflatten(position, updates.shape), graph.true, []

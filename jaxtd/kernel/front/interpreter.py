@@ -60,9 +60,8 @@ def interpret(
         try:
             if op.name not in rules:
                 raise Unsupported(f"{op.name} {op.text('call_target_name')}".strip())
-            results = rules[op.name](
-                Call(op, place, rules, values), *[values[x] for x in op.operands]
-            )
+            operands, place.graph.doing = [values[x] for x in op.operands], op
+            results = rules[op.name](Call(op, place, rules, values), *operands)
         except Unsupported as error:
             error.where = error.where or op.where()
             raise
@@ -70,6 +69,8 @@ def interpret(
         for result in results:
             if result.maker is None and result.size > 1:
                 result.maker = op
+                if type(result) is Array:
+                    result.reads = result.reads.union(*(x.reads for x in operands))
                 watch(result, place)
         values.update(zip(op.results, results, strict=True))
     return [values[x] for x in block.results]

@@ -18,6 +18,7 @@ from jaxtd.kernel.front.arrays import (
     either,
     filled,
 )
+from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call, Rule
 from jaxtd.kernel.front.loops import while_loop
 from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, Place
@@ -165,10 +166,14 @@ def _while(call: Call, *initial: Array) -> list[Array]:
 
     # JAX passes a loop's constants round with the values that change.
     changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
+    tables = [initial[k] for k in changing]
+    fixed = [
+        x if k in changing else set_aside(call.place, x, tables) for k, x in enumerate(initial)
+    ]
 
     def complete(carried: list[Array]) -> list[Array]:
         new = dict(zip(changing, carried, strict=True))
-        return [new.get(k, array) for k, array in enumerate(initial)]
+        return [new.get(k, array) for k, array in enumerate(fixed)]
 
     def condition(place: Place, carried: list[Array]) -> Node:
         return call.run(test, complete(carried), place)[0].item()
@@ -177,7 +182,7 @@ def _while(call: Call, *initial: Array) -> list[Array]:
         results = call.run(body, complete(carried), place)
         return [results[k] for k in changing]
 
-    return complete(while_loop(call.place, [initial[k] for k in changing], condition, iteration))
+    return complete(while_loop(call.place, tables, condition, iteration))
 
 
 OPERATIONS: dict[str, Rule] = {

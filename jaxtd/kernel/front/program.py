@@ -14,16 +14,19 @@ import jax
 from jaxtd.kernel.errors import Overwritten, Unsupported
 from jaxtd.kernel.front.arrays import TINY, Array, Filled, Scalars, Stored, constant_array
 from jaxtd.kernel.front.fills import assign
+from jaxtd.kernel.front.forwarding import forwarded_loads
 from jaxtd.kernel.front.interpreter import interpret
 from jaxtd.kernel.front.operations import OPERATIONS
 from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.front.stablehlo import DTYPES, Module
 from jaxtd.kernel.middle.graph import Graph
-from jaxtd.kernel.middle.nodes import Buffer, Node, walk
+from jaxtd.kernel.middle.nodes import Buffer, Node, everything, walk
 from jaxtd.kernel.middle.schedule import Schedule, schedule_of
 
 LARGEST_ARRAY = 2**30 - 1
 """Positions are int32, and a per-run buffer has at least one row and a spare."""
+SMALL_COPY = 128
+"""Copying this many elements costs less than the rest of a step."""
 ATTEMPTS = 4
 """Each stops changing in place the tables that the one before could not, and the last all."""
 
@@ -45,6 +48,10 @@ class Lane:
     """The next value of each input that a step changes."""
     effects: list[Node]
     """The last version of each table."""
+    forwarded: dict[Node, Node]
+    """What some loads will give in the next step. A driver may keep that, and spare the load."""
+    copied: dict[int, str | None]
+    """The large leaves of the state that a step copies whole, and the user's line behind that."""
 
     def roots(self) -> list[Node]:
         return [*self.changes.values(), *self.effects]
@@ -55,7 +62,7 @@ class Lane:
 
     @functools.cached_property
     def step(self) -> Schedule:
-        return Schedule(self.roots())
+        return Schedule([*self.roots(), *self.forwarded.values()])
 
     def inputs(self) -> list[Node]:
         reached = walk([self.running, *self.changes, *self.roots()])
@@ -138,12 +145,29 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
             changes |= {before: after for before, after in pairs if after is not before}
         elif not (once and isinstance(new, Filled) and new.item() is new.item().like(0)):
             tables[old] = new
+    graph.doing = None
     effects = list(assign(place, tables).values())
     if any(buffer.size > LARGEST_ARRAY for buffer in graph.buffers):
         raise Unsupported(f"an array of more than {LARGEST_ARRAY:,} elements")
-    traced = Lane(graph.buffers, given, shapes, running, changes, effects)
+    forwarded = {} if once else forwarded_loads([*changes.values(), *effects], changes, tables)
+    copied = _copied(graph, [*changes.values(), *effects], tables, given - len(state))
+    traced = Lane(graph.buffers, given, shapes, running, changes, effects, forwarded, copied)
     _check_order(traced.step)
     return traced
+
+
+def _copied(
+    graph: Graph, roots: list[Node], tables: dict[Stored, Array], first: int
+) -> dict[int, str | None]:
+    """A copy that no operation asked for is put down to the last one that changed the table."""
+    last = {old.buffer: new.maker for old, new in tables.items()}
+    live = graph.copies and set(everything(roots))
+    copies = [copy for version, copy in graph.copies.items() if version in live]
+    return {
+        buffer.source - first: (op or last[buffer]) and (op or last[buffer]).where()
+        for buffer, op in copies
+        if buffer in last and buffer.size > SMALL_COPY
+    }
 
 
 def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:

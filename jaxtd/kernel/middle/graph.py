@@ -25,8 +25,10 @@ class Graph:
         self.buffers: list[Buffer] = []
         self.positions: dict[Any, Node] = {}
         """Flat positions by the index they were split into, so that joining undoes it."""
-        self.copies: dict[Node, Any] = {}
-        """For each version that is a plain copy of a table, that table."""
+        self.doing: Any = None
+        """The operation that is being interpreted."""
+        self.copies: dict[Node, tuple[Buffer, Any]] = {}
+        """For each version that a step makes by copying a buffer: that, and what it was `doing`."""
         self.work = 0
         """Operations made so far inside loops, each counted for every turn of those now closed."""
         self.keeping = False

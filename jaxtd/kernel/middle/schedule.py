@@ -18,8 +18,9 @@ WORTH_A_BRANCH = 100
 COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, "div": 3, "rem": 6}
 LATENCIES = {
     "load": (20, 20), "div": (8, 11), "mul": (3, 3), "add": (1, 3), "sub": (1, 3), "cast": (0, 3),
+    "store": (60, 60),
 }  # fmt: skip
-"""Rough cycles, for integers and for floats."""
+"""Rough cycles, for integers and for floats. A store holds up the next step's loads."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -87,7 +88,8 @@ class Schedule:
     def needed_by(self, branch: Branch) -> list[Node]:
         """Return the values that a branch takes from outside."""
         inside = dict.fromkeys(branch.nodes())
-        used = (y for x in inside for y in (*x.args, *(g[0] for g in self.guards[x])))
+        working = (x for x in inside if x.op != "result")
+        used = (y for x in working for y in (*x.args, *(g[0] for g in self.guards[x])))
         return [x for x in dict.fromkeys(used) if x not in inside or x.op == "input"]
 
     def _longest_chains_first(self) -> list[Node]:
@@ -95,6 +97,7 @@ class Schedule:
         cycles: dict[Node, int] = {}
         for node in reversed(self.nodes):
             own = LATENCIES.get(node.op, (1, 1))[node.dtype.kind == "f"]
+            own *= not (node.op == "store" and self.guards[node])
             cycles[node] = own + max((cycles[user] for user in self.users[node]), default=0)
         return sorted(self.nodes, key=lambda node: -cycles[node])
 

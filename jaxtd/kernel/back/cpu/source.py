@@ -12,16 +12,18 @@ from jaxtd.kernel.back.cpu.backlog import LENGTH, Backlog, can_wait
 from jaxtd.kernel.back.emitter import emitter
 from jaxtd.kernel.back.host import Cpu, MachineCode
 from jaxtd.kernel.back.instructions import Register
-from jaxtd.kernel.back.lanes import Lanes
+from jaxtd.kernel.back.lanes import CHUNK, Lanes
 from jaxtd.kernel.back.llvm import Function, scalar_type
 from jaxtd.kernel.back.lookups import copy_column
 from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES, Plan
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
-from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
+from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of, everything
 from jaxtd.kernel.middle.schedule import Branch, Schedule
 
 CACHE_LINE = 64
+MOST_OPERATIONS = (6000, 1000)
+"""In a step that gets a second and a third register of runs. A longer one hides its own waits."""
 HEADER = (
     "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
     "i64 %ticks, ptr noalias %unfinished, ptr noalias %interleaved) "
@@ -34,7 +36,7 @@ class CpuKernel:
 
     def __init__(self, traced: Lane, cpu: Cpu) -> None:
         self.traced, self.cpu = traced, cpu
-        self.widths = sorted({1, cpu.lanes, cpu.lanes * cpu.registers_at_once})
+        self.widths = _widths(traced, cpu)
         self.compiled: dict[int, MachineCode] = {}
         self._lock = threading.Lock()
         sizes = [x.bytes + CACHE_LINE for x in traced.buffers if x.per_run]
@@ -72,6 +74,14 @@ class CpuKernel:
         return np.concatenate([queue[taken:], queue[:taken][unfinished[queue[:taken]]]])
 
 
+def _widths(traced: Lane, cpu: Cpu) -> list[int]:
+    """Return the numbers of lanes that are worth compiling for."""
+    operations = sum(1 for _ in everything(traced.roots()))
+    registers = 1 + sum(operations <= most for most in MOST_OPERATIONS)
+    whole = (cpu.lanes * k for k in range(1, registers + 1))
+    return sorted({1, CHUNK, max(cpu.lanes // 2, CHUNK), *whole})
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Return zeros that start a cache line. A register that straddles two costs both."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -104,9 +114,14 @@ class _Driver:
                 self.homes[buffer] = self.bases[buffer]
             self.bases[buffer] = code.element("i8", "%interleaved", str(used))
             used += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
+        self.forwarded = {
+            load: value
+            for load, value in traced.forwarded.items()
+            if width > 1 and buffer_of(load.args[0]) not in plan.interleaved
+        }
         wanted = dict.fromkeys(column for column, _ in plan.lookups.values())
         columns = {column: copy_column(code, self._address, column) for column in wanted}
-        self.target = Target(plan, self._address, self._input, columns)
+        self.target = Target(plan, self._address, self._input, self.forwarded, columns)
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
         once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
         values = zip(plan.fixed, once.run(plan.fixed), strict=True)
@@ -116,7 +131,7 @@ class _Driver:
         self.backlogs = [Backlog(x, traced.step, plan, lanes) for x in waiting]
         postponed = {each.branch: each.add for each in self.backlogs}
         self.target = self.target._replace(fixed=fixed, postponed=postponed)
-        self.held = {node: lanes.slot(node.dtype) for node in traced.inputs()}
+        self.held = {node: lanes.slot(node.dtype) for node in [*traced.inputs(), *self.forwarded]}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
         self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
         self.ticks = code.slot("i64", "%ticks")
@@ -125,6 +140,7 @@ class _Driver:
 
     def _loop(self) -> None:
         code, lanes = self.code, self.lanes
+        changes = self.traced.changes | self.forwarded
         leaving = code.slot("i64", str(np.uint64(2**lanes.width - 1).view(np.int64)))
         with code.forever() as finished:
             with lanes.each_lane(code.load("i64", leaving)) as lane:
@@ -142,7 +158,7 @@ class _Driver:
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
-                emitter(self.target, seats, self.traced.step).update(self.traced.changes, self._put)
+                emitter(self.target, seats, self.traced.step).update(changes, self._put)
                 for backlog in self.backlogs:
                     backlog.clear(self.target, LENGTH)
 
@@ -168,11 +184,24 @@ class _Driver:
             code.store("i64", code.value(f"add i64 {taken}, 1"), self.taken)
             code.store("i64", code.value(f"or i64 {others}, {bit}"), self.alive)
         row = code.load("i32", own_row)
-        for node in self.held:
+        for node in self.traced.inputs():
             type_, in_lane, at_home = self._places(node, lane, row)
             code.store(type_, code.load(type_, at_home), in_lane)
         for buffer in self.homes:
             self._copy(buffer, lane, row, inward=True)
+        self._load_ahead(lane, row)
+
+    def _load_ahead(self, lane: str, row: str) -> None:
+        """Do for a lane's first step the loads that later ones are handed."""
+        single, loads = Lanes(Register(self.code, 1)), list(self.forwarded)
+
+        def own(node: Node) -> str:
+            return self.code.element(scalar_type(node.dtype), self.held[node], lane)
+
+        target = Target(Plan(), self._address, lambda node: single.get(own(node), node.dtype))
+        values = emitter(target, Seats(single, (row,), (), "1"), Schedule(loads)).run(loads)
+        for load, value in zip(loads, values, strict=True):
+            single.put(own(load), load.dtype, value)
 
     def _put_back(self, lane: str, going: str) -> None:
         code = self.code

@@ -1,7 +1,7 @@
 """The GPU's outer loop: a thread takes one run from a queue and steps it for a slice."""
 
 from jaxtd.kernel.back.cuda.layout import THREADS, Placement
-from jaxtd.kernel.back.emitter import emitter
+from jaxtd.kernel.back.emitter import Emitter, emitter
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.lanes import Lanes, Value
 from jaxtd.kernel.back.llvm import Function, scalar_type
@@ -56,17 +56,19 @@ class _Thread:
         self.held = {
             x: lanes.slot(x.dtype, lanes.get(self._home(x), x.dtype)) for x in traced.inputs()
         }
-        fixed = dict(zip(layout.hoisted, self._emit(layout.hoisted, {}), strict=True))
+        fixed = dict(
+            zip(layout.hoisted, self._emitter(layout.hoisted, {}).run(layout.hoisted), strict=True)
+        )
 
         ticks = code.slot("i64", "%ticks")
         with code.forever() as stopped:
-            ((going,),) = self._emit([traced.running], fixed)
+            ((going,),) = self._emitter([traced.running], fixed).run([traced.running])
             left = code.load("i64", ticks)
             spent = code.value(f"icmp eq i64 {left}, 0")
             code.leave_if(code.value(f"select i1 {going}, i1 {spent}, i1 true"), stopped)
             code.store("i64", code.value(f"sub i64 {left}, 1"), ticks)
-            values = self._emit(traced.roots(), fixed)
-            for node, value in zip(traced.changes, values, strict=False):
+            values = self._emitter(traced.roots(), fixed).run(list(traced.changes.values()))
+            for node, value in zip(traced.changes, values, strict=True):
                 lanes.put(self.held[node], node.dtype, value)
 
         for node in traced.changes:
@@ -76,13 +78,13 @@ class _Thread:
                 self._copy(buffer, inward=False)
         return going
 
-    def _emit(self, roots: list[Node], given: dict[Node, Value]) -> list[Value]:
+    def _emitter(self, roots: list[Node], given: dict[Node, Value]) -> Emitter:
         # With row 0, positions count from the start of the thread's own row.
         target, seats = (
             Target(Plan(), self._address, self._input),
             Seats(self.lanes, ("0",), (), "1"),
         )
-        return emitter(target, seats, Schedule(roots, given), given).run(roots)
+        return emitter(target, seats, Schedule(roots, given), given)
 
     def _copy(self, buffer: Buffer, inward: bool) -> None:
         """Copy a table between its row in global memory and its column in shared memory."""
