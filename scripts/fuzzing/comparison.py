@@ -3,6 +3,7 @@
 import dataclasses
 import random
 import traceback
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jaxtd.engines.xla import engine as xla
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
 from jaxtd.kernel.back.host import host_cpu
+from jaxtd.runs.programs import _trace_ours
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
 
@@ -33,7 +35,9 @@ def job_of(source):
     options = {"runs": RUNS, "max_episode_steps": 7, "record": ["episode_return", "td_error", "q"]}
     # Each clock of the recorder has its own code.
     options |= {"steps": 14, "every": 3} if len(source) % 3 == 0 else {"episodes": 3}
-    job, *_ = make_jobs(parse_request(env, agent, **options))
+    # These programs read nothing from outside, so the checks for that would only take time.
+    with mock.patch("jaxtd.runs.programs._trace_users", _trace_ours.__wrapped__):
+        job, *_ = make_jobs(parse_request(env, agent, **options))
     return job, job.inputs(np.arange(RUNS))
 
 

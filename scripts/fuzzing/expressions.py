@@ -77,6 +77,7 @@ class Expressions:
                 f"(lambda v: coarse(v + jnp.roll(v, 2, {axis}) - jnp.flip(v)))({costly})",
                 f"(lambda v: coarse(v - v.max({axis}, keepdims=True)))({costly})",
                 f"jnp.sort({costly}, {axis})",
+                f"coarse({name} + jnp.indices({table.shape})[{axis}] * 5 % 7 // 2 / 4)",
             ]
         )
 

@@ -41,10 +41,10 @@ def until(most, body, carried):
 
 
 def each_until(limits, x):
-    def halve(limit):
-        return lax.while_loop(lambda v: v[0] < limit % 4, lambda v: (v[0] + 1, v[1] * 3 + 1), (0, x))
+    def one(limit):
+        return lax.while_loop(lambda v: v[0] < limit, lambda v: (v[0] + 1, v[1] * 3 + 1), (0, x))
 
-    return jax.vmap(halve)(limits)[1].sum()
+    return jax.vmap(one)(limits % 4)[1].sum()
 
 
 def fixed(length, dtype):

@@ -69,17 +69,10 @@ class Statements(Expressions):
         table = rng.choice(self.tables)
         twin = rng.choice([other for other in self.tables if other[1:] == table[1:]]).name
         if twin != table.name and rng.random() < 0.35:
-            both = f"{self.changed(table, twin)}, {self.changed(table._replace(name=twin), table.name)}"
+            other = self.changed(table._replace(name=twin), table.name)
+            both = f"{self.changed(table, twin)}, {other}"
             return Assignment((table.name, twin), rng.choice([both, both, f"{twin}, {table.name}"]))
         return Assignment((table.name,), self.changed(table, twin))
-
-    def painted(self, table, value):
-        """Return a blank table with some entries set."""
-        marks = (
-            f".at[{self.index(table.shape, 0)}].set({value()})"
-            for _ in range(self.rng.choice([1, 5]))
-        )
-        return f"jnp.zeros_like({table.name}){''.join(marks)}"
 
     def changed(self, table, twin):
         rng, (name, shape, dtype) = self.rng, table
@@ -115,6 +108,12 @@ class Statements(Expressions):
         def entry():
             return f"{name}.at[{self.index(shape)}].{verb}({value()})"
 
+        def painted():
+            marks = (
+                f".at[{self.index(shape, 0)}].set({value()})" for _ in range(rng.choice([1, 5]))
+            )
+            return f"jnp.zeros_like({name}){''.join(marks)}"
+
         def whole():
             return self.one_of(
                 lambda: typed(f"{name} + {twin} * {value()}"),
@@ -127,9 +126,7 @@ class Statements(Expressions):
                 lambda: f"{twin}.at[{self.index(shape)}].set({value()})",
                 lambda: twin,
                 lambda: typed(self.reread(table)),
-                lambda: (
-                    f"jnp.where({self.flag()}, {self.painted(table, value)}, {self.painted(table, value)})"
-                ),
+                lambda: f"jnp.where({self.flag()}, {painted()}, {painted()})",
             )
 
         return self.one_of(entry, entry, entry, line, line, several_places, window, whole)

@@ -268,7 +268,7 @@ class Emitter(Access):
                     start = code.value(f"add i32 {code.value(f'mul i32 {turn}, {size}')}, {first}")
                     register = Register(code, size, size > 1 and self.plan.wide_masks)
                     seats = Seats(Lanes(register), self.seats.row, (), "-1", along=loop)
-                    known = {**scalars, ("scalar", counter): start}
+                    known: dict[Any, Any] = {**scalars, ("scalar", counter): start}
                     known[counter] = (register.ramp(start),)
                     uniform = {flag, *outside}
                     Emitter(self.target, seats, schedule_of(loop), uniform, ChainMap(known)).run([])

@@ -169,12 +169,12 @@ class Plan:
         room = MOST_INTERLEAVED_BYTES
         while True:
             gains: dict[Buffer, float] = collections.defaultdict(float)
-            along = functools.cache(lambda loop: loop is not None and self.runs_along(loop))
+            along = functools.cache(self.runs_along)
             for node, schedule, times, loop in accesses:
                 buffer = buffer_of(node.args[0])
                 if buffer.per_run and buffer not in self.interleaved:
                     as_rows = self._access(node, schedule, False)
-                    if along(loop) and is_consecutive(index_of(node), loop):
+                    if loop and along(loop) and is_consecutive(index_of(node), loop):
                         as_rows = self.width / self.along + SWITCH * self.width / _turns(loop) / 4
                         as_rows -= self.registers
                     gains[buffer] += times * (as_rows - self._access(node, schedule, True))

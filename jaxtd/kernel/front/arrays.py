@@ -38,6 +38,8 @@ class Array:
         """The operation that made it, or first handed it on."""
         self.reads: frozenset[Buffer] = frozenset()
         """The buffers that computing an element may load from."""
+        self.flat = sum(extent > 1 for extent in self.shape) <= 1
+        """Whether a flat position finds an element without being divided into coordinates."""
         self.in_loops: Callable[[Index], Node] = element
         """How to get an element whose index changes from turn to turn."""
         self.element = element
@@ -60,18 +62,20 @@ class Array:
         return self.at_flat(self.graph.constant(0))
 
     def reshape(self, shape: Shape) -> Array:
-        if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
-            return computed(
-                self.graph, shape, self.dtype, lambda i: self.at_flat(flatten(self.graph, i, shape))
-            )
+        def by_position(index: Index) -> Node:
+            return self.at_flat(flatten(self.graph, index, shape))
 
-        def element(index: Index) -> Node:
+        def by_axis(index: Index) -> Node:
             kept = iter([i for i, n in zip(index, shape, strict=True) if n != 1])
             return self.at(
                 tuple(next(kept) if n != 1 else self.graph.constant(0) for n in self.shape)
             )
 
-        return computed(self.graph, shape, self.dtype, element)
+        same_axes = [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+        result = computed(self.graph, shape, self.dtype, by_axis if same_axes else by_position)
+        if result.size > SMALL:
+            result.reads, result.flat = self.reads, result.flat or not same_axes
+        return result
 
     def write(self, writes: Sequence[Write]) -> Array:
         """Return the array after some elements are replaced."""
@@ -115,6 +119,7 @@ class Filled(Array):
 
     def __init__(self, shape: Shape, value: Node) -> None:
         super().__init__(value.graph, shape, value.dtype, lambda _: value)
+        self.flat = True
 
     def reshape(self, shape: Shape) -> Array:
         return Filled(shape, self.item())
@@ -147,6 +152,7 @@ class Patched(Array):
     def __init__(self, base: Array, writes: tuple[Write, ...]) -> None:
         super().__init__(base.graph, base.shape, base.dtype, self._read)
         self.base, self.writes, self.reads = base, writes, base.reads
+        self.flat = base.flat
 
     def _read(self, index: Index) -> Node:
         return _after(self.writes, flatten(self.graph, index, self.shape), self.base.at(index))
@@ -168,7 +174,7 @@ class Stored(Array):
         shape = self.buffer.shape if shape is None else shape
         super().__init__(origin.graph, shape, self.buffer.dtype, self._read)
         self.origin, self.history, self.reads = origin, history, frozenset([self.buffer])
-        self.version, self.pending = origin, list[Write]()
+        self.version, self.pending, self.flat = origin, list[Write](), True
         for event in history:
             if isinstance(event, Rewrite):
                 self.version, self.pending = event.version, []
@@ -203,6 +209,7 @@ class Either(Array):
         super().__init__(condition.graph, if_true.shape, if_true.dtype, self._read)
         self.condition, self.if_true, self.if_false = condition, if_true, if_false
         self.reads = if_true.reads | if_false.reads
+        self.flat = if_true.flat and if_false.flat
 
     def _read(self, index: Index) -> Node:
         return self.condition.choose(self.if_true.at(index), self.if_false.at(index))

@@ -8,13 +8,15 @@ from jaxtd.kernel.front.arrays import (
     Array,
     Either,
     Filled,
+    Index,
     Patched,
     Scalars,
     Stored,
     Write,
+    flatten,
     under,
 )
-from jaxtd.kernel.front.place import Place, fold
+from jaxtd.kernel.front.place import Place, fold, fold_axes
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
 
 
@@ -86,6 +88,10 @@ def _become(
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version
+    if not (value.flat or table.buffer in value.reads):
+        nested = _fill_by_axes(version, value, mask)
+        if not _reads(nested, table):
+            return nested
     if fresh or place.in_place(table.buffer):
         filled = _fill({version: value}, mask)
         if _is_safe(filled):
@@ -122,6 +128,21 @@ def _fill(values: Mapping[Node, Array], mask: Node) -> list[Node]:
         if isinstance(value, Stored) and mask.is_(True) and not graph.keeping:
             graph.copies.setdefault(version, (value.buffer, graph.doing))
     return versions
+
+
+def _fill_by_axes(version: Node, value: Array, mask: Node) -> Node:
+    graph = version.graph
+
+    def store(index: Index, carried: list[Node]) -> list[Node]:
+        position = flatten(graph, index, value.shape)
+        return [Write(position, value.at(index), graph.true).carry_out(carried[0])]
+
+    return fold_axes(graph, value.shape, [version], store, mask)[0]
+
+
+def _reads(filled: Node, table: Stored) -> bool:
+    outside = filled.args[0].detail.outside
+    return any(x.dtype == MEMORY and buffer_of(x) is table.buffer for x in outside)
 
 
 def _is_safe(filled: list[Node]) -> bool:

@@ -33,7 +33,11 @@ def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
         return Scalars(call.graph, call.op.shape, call.op.dtype, nodes)
     if all(isinstance(x, Filled) or not x.shape for x in operands):
         return filled(call.op.shape, function(*(x.item() for x in operands)))
-    return call.result(lambda index: function(*[x.at(index if x.shape else ()) for x in operands]))
+    result = call.result(
+        lambda index: function(*[x.at(index if x.shape else ()) for x in operands])
+    )
+    result.flat = all(x.flat for x in operands)
+    return result
 
 
 def _constant(call: Call) -> Array:

@@ -1,10 +1,11 @@
 """Where an operation stands in a program's control flow, and counted loops."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxtd.kernel.front.arrays import SMALL, Write, all_of
+from jaxtd.kernel.front.arrays import SMALL, TINY, Index, Shape, Write, all_of
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node
 
@@ -62,3 +63,22 @@ def fold(
 
     start = [graph.true if mask is None else mask, graph.constant(0), *initial]
     return graph.loop(start, iteration, count)[2:]
+
+
+def fold_axes(
+    graph: Graph,
+    shape: Shape,
+    initial: Sequence[Node],
+    body: Callable[[Index, list[Node]], Sequence[Node]],
+    mask: Node,
+) -> list[Node]:
+    """Do as `fold` does with a loop for each axis, so that a row's own work is done once."""
+
+    def nested(index: Index, values: Sequence[Node], mask: Node | None) -> list[Node]:
+        if not (rest := shape[len(index) :]):
+            return list(body(index, list(values)))
+        unrolled = mask is None and (rest[0] == 1 or math.prod(rest) <= TINY)
+        go = None if unrolled else graph.true if mask is None else mask
+        return fold(graph, rest[0], values, lambda i, now: nested((*index, i), now, None), go)
+
+    return nested((), initial, mask)

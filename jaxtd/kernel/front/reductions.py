@@ -8,7 +8,7 @@ from jaxtd.kernel.front import elementwise
 from jaxtd.kernel.front.arrays import Array, Index, flatten, scalar, unflatten
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
-from jaxtd.kernel.front.place import UNROLLED, Place, fold
+from jaxtd.kernel.front.place import UNROLLED, Place, fold, fold_axes
 from jaxtd.kernel.middle.nodes import Node
 
 
@@ -25,12 +25,18 @@ def reduce(call: Call, *operands: Array) -> list[Array]:
     known: dict[Index, list[Node]] = {}
 
     def reduced(index: Index) -> list[Node]:
-        def take(position: Node, totals: list[Node]) -> list[Node]:
-            source = interleave(index, axes, unflatten(position, extents))
-            return call.combine(*totals, *(x.at(source) for x in inputs))
+        def take(within: Index, totals: list[Node]) -> list[Node]:
+            return call.combine(*totals, *(x.at(interleave(index, axes, within)) for x in inputs))
 
-        if index not in known:
-            known[index] = fold(call.graph, math.prod(extents), [x.item() for x in initial], take)
+        if index in known:
+            return known[index]
+        graph, size, first = call.graph, math.prod(extents), [x.item() for x in initial]
+        if size > UNROLLED and not (
+            len(axes) == len(inputs[0].shape) and all(x.flat for x in inputs)
+        ):
+            known[index] = fold_axes(graph, extents, first, take, graph.true)
+        else:
+            known[index] = fold(graph, size, first, lambda i, now: take(unflatten(i, extents), now))
         return known[index]
 
     return [call.result(lambda index, k=k: reduced(index)[k], k) for k in range(len(inputs))]  # type: ignore[misc]

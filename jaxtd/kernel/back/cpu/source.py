@@ -18,10 +18,12 @@ from jaxtd.kernel.back.lookups import copy_column
 from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES, Plan
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.front.program import Lane, deep_recursion
-from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of, everything
+from jaxtd.kernel.middle.nodes import INDEX, MEMORY, Buffer, Node, buffer_of, everything
 from jaxtd.kernel.middle.schedule import Branch, Schedule
 
 CACHE_LINE = 64
+FIRST_CACHE = 2**15
+"""Tables that every step rewrites should fit in it, for all lanes."""
 MOST_OPERATIONS = (6000, 1000)
 """In a step that gets a second and a third register of runs. A longer one hides its own waits."""
 HEADER = (
@@ -76,8 +78,14 @@ class CpuKernel:
 
 def _widths(traced: Lane, cpu: Cpu) -> list[int]:
     """Return the numbers of lanes that are worth compiling for."""
-    operations = sum(1 for _ in everything(traced.roots()))
-    registers = 1 + sum(operations <= most for most in MOST_OPERATIONS)
+    nodes = list(everything(traced.roots()))
+    registers = 1 + sum(len(nodes) <= most for most in MOST_OPERATIONS)
+    loops = [x.detail for x in traced.step.nodes if x.op == "loop" and x.args[0].constant]
+    swept = {
+        buffer_of(x) for loop in loops if loop.count for x in loop.carried if x.dtype == MEMORY
+    }
+    if size := sum(x.bytes for x in swept if x in traced.buffers[: traced.given]):
+        registers = min(registers, max(FIRST_CACHE // (size * cpu.lanes), 1))
     whole = (cpu.lanes * k for k in range(1, registers + 1))
     return sorted({1, CHUNK, max(cpu.lanes // 2, CHUNK), *whole})
 
