@@ -63,6 +63,7 @@ PROBLEMS = {
     "user's lake": lambda: (SlipperyLake(), problem("FrozenLake 8×8")[1]),
     "random walk": lambda: _with_own_model(td.envs.RandomWalk()),
     "random walk of 19": lambda: _with_own_model(td.envs.RandomWalk(19)),
+    "random walk of 27": lambda: _with_own_model(td.envs.RandomWalk(27)),
     "maximization bias": lambda: (td.envs.MaximizationBias(), numba_td.maximization_bias()),
     "FrozenLake": lambda: _gymnasium("FrozenLake-v1"),
     "FrozenLake 8×8": lambda: _gymnasium("FrozenLake-v1", map_name="8x8"),
@@ -141,7 +142,7 @@ class Workload:
     name: str
     problem: str | None
     steps: int
-    runs: int = 192
+    runs: int = 512
 
     def scaled(self, scale):
         return dataclasses.replace(self, steps=max(round(self.steps * scale), 1))

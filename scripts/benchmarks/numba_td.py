@@ -37,6 +37,7 @@ class Result(NamedTuple):
     mean_return: np.ndarray  # undiscounted, averaged over the run's episodes
     steps: np.ndarray
     start_value: np.ndarray  # the learned V of the first start state, or Q of its action 0
+    rms_error: np.ndarray  # after each episode, along a third axis, if true values were given
 
 
 def from_outcomes(outcomes, start_states) -> Model:
@@ -115,7 +116,7 @@ def _normal(counter):
     return counter, x * np.sqrt(F32(-2) * np.log(square) / square)
 
 
-def _control(algorithm, actions, masked, sample, step_size, scheduled):
+def _control(algorithm, actions, masked, sample, step_size, scheduled, judged):
     sarsa, _, expected, double_q, double_expected = (algorithm == name for name in CONTROL)
     double = double_q or double_expected
 
@@ -161,7 +162,7 @@ def _control(algorithm, actions, masked, sample, step_size, scheduled):
         return epsilon * row_sum * F32(1 / n) + (F32(1) - epsilon) * best_sum / ties
 
     @numba.njit
-    def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter):
+    def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter, truth, errors):
         q = np.zeros((2 if double else 1, len(model[0]), actions), F32)
         visits = np.zeros(q.shape if scheduled else (0, 0, 0), np.int32)
         return learn(model, q, visits, alpha, power, epsilon, gamma, episodes, max_steps, counter)
@@ -214,7 +215,7 @@ def _control(algorithm, actions, masked, sample, step_size, scheduled):
     return one_run
 
 
-def _prediction(algorithm, actions, masked, sample, step_size, scheduled):
+def _prediction(algorithm, actions, masked, sample, step_size, scheduled, judged):
     """Evaluate the uniform policy. Monte Carlo is every-visit, and goes backwards."""
     monte_carlo = algorithm == "monte_carlo"
 
@@ -227,19 +228,19 @@ def _prediction(algorithm, actions, masked, sample, step_size, scheduled):
         v[s] += size * (target - v[s])
 
     @numba.njit
-    def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter):
+    def one_run(model, alpha, power, epsilon, gamma, episodes, max_steps, counter, truth, errors):
         v = np.zeros(len(model[0]), F32)
         visits = np.zeros(len(v) if scheduled else 0, np.int32)
         room = min(max_steps, LONGEST_EPISODE) if monte_carlo else 0
-        arrays = v, visits, np.empty(room, np.int32), np.empty(room, F32)
+        arrays = v, visits, np.empty(room, np.int32), np.empty(room, F32), truth, errors
         return learn(model, arrays, alpha, power, gamma, episodes, max_steps, counter)
 
     @uncounted
     def learn(model, arrays, alpha, power, gamma, episodes, max_steps, counter):
         cumulative, next_state, reward, terminated, starts, legal, noise = model
-        v, visits, states, rewards = arrays
+        v, visits, states, rewards, truth, errors = arrays
         total, steps, room = 0.0, 0, len(states)
-        for _ in range(episodes):
+        for episode in range(episodes):
             counter, bits = _draw(counter)
             s, length, done = np.int64(starts[_below(bits, len(starts))]), 0, False
             while not done and length < (room if monte_carlo else max_steps):
@@ -261,13 +262,18 @@ def _prediction(algorithm, actions, masked, sample, step_size, scheduled):
                 for t in range(length - 1, -1, -1):
                     gain = rewards[t] + gamma * gain
                     move(v, visits, states[t], gain, alpha, power)
+            if judged:
+                squares = F32(0)
+                for s in range(len(v)):
+                    squares += (v[s] - truth[s]) * (v[s] - truth[s])
+                errors[episode] = np.sqrt(squares / F32(len(v)))
         return total / episodes, steps, v[starts[0]]
 
     return one_run
 
 
 @functools.cache
-def _compile(algorithm, actions, outcomes, masked, noisy, scheduled):
+def _compile(algorithm, actions, outcomes, masked, noisy, scheduled, judged):
     @numba.njit(inline="always")
     def sample(cumulative, reward, noise, s, a, counter):
         k = 0
@@ -286,36 +292,42 @@ def _compile(algorithm, actions, outcomes, masked, noisy, scheduled):
         return alpha * F32(visits) ** -power
 
     build = _control if algorithm in CONTROL else _prediction
-    one_run = build(algorithm, actions, masked, sample, step_size, scheduled)
+    one_run = build(algorithm, actions, masked, sample, step_size, scheduled, judged)
 
     @numba.njit(parallel=True)
     def all_runs(cumulative, next_state, reward, terminated, starts, legal, noise, alphas, power,
-                 epsilon, gamma, episodes, runs, max_steps, seed):  # fmt: skip
+                 epsilon, gamma, episodes, runs, max_steps, seed, truth):  # fmt: skip
         mean_return, start_value = np.zeros((len(alphas), runs)), np.zeros((len(alphas), runs))
         steps = np.zeros((len(alphas), runs), np.int64)
+        errors = np.empty((len(alphas), runs, episodes if judged else 0), F32)
         for run in numba.prange(runs):
             model = (cumulative, next_state, reward, terminated, starts, legal, noise)
             for i in range(len(alphas)):
                 counter = _mix(_mix(_mix(U64(seed + 1)) + U64(run)) + U64(i))
                 mean_return[i, run], steps[i, run], start_value[i, run] = one_run(
-                    model, alphas[i], power, epsilon, gamma, episodes, max_steps, counter
-                )
-        return mean_return, steps, start_value
+                    model, alphas[i], power, epsilon, gamma, episodes, max_steps, counter, truth,
+                    errors[i, run],
+                )  # fmt: skip
+        return mean_return, steps, start_value, errors
 
     return all_runs
 
 
 def sweep(model, algorithm, alphas, *, episodes, runs, epsilon=0.1, gamma=1.0, power=0.0,
-          max_steps=2**62, seed=0) -> Result:  # fmt: skip
+          max_steps=2**62, seed=0, truth=()) -> Result:  # fmt: skip
     """Train `runs` agents from zero tables for each step size, which decays as 1/visits^power.
 
-    An episode cut off at `max_steps` still bootstraps from its last state.
+    An episode cut off at `max_steps` still bootstraps from its last state. Prediction records
+    its error if it is given the `truth`.
     """
     if algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}")
     masked, noisy = model.legal_counts is not None, model.reward_std is not None
-    all_runs = _compile(algorithm, *model.reward.shape[1:], masked, noisy, power != 0)
+    all_runs = _compile(
+        algorithm, *model.reward.shape[1:], masked, noisy, power != 0, len(truth) > 0
+    )
     legal = model.legal_counts if masked else np.zeros(0, np.int32)
     noise = model.reward_std if noisy else np.zeros(0, F32)
     rates = np.asarray(alphas, F32), F32(power), F32(epsilon), F32(gamma)
-    return Result(*all_runs(*model[:5], legal, noise, *rates, episodes, runs, max_steps, seed))
+    counts = episodes, runs, max_steps, seed
+    return Result(*all_runs(*model[:5], legal, noise, *rates, *counts, np.asarray(truth, F32)))

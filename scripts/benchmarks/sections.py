@@ -11,7 +11,7 @@ from examples.cliff import Cliff
 from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
-from .cases import FIGURE_ALPHAS, Case, asymptotic, interim
+from .cases import FIGURE_ALPHAS, Case, Workload, asymptotic, interim, problem
 from .measure import Timing, clock, in_new_process, time_case, time_work
 from .report import ratio
 
@@ -125,6 +125,34 @@ def sizes(report, scale):
     _matrix(report, scale, "Numbers of runs", cases)
 
 
+def workloads(report, scale):
+    """Users' agents and environments with loops, scans, buffers and array states."""
+    columns = "Numba", "Kernel", "Kernel vs Numba", "XLA", "Kernel vs XLA", "Compile s", "Agrees"
+    report.table("Workloads, of 512 runs", "Workload", "Problem", "Steps", *columns)
+    cases = [
+        Workload("Learner", "cliff", 400_000),
+        Workload("Traces", "cliff", 150_000),
+        Workload("Traces", "Taxi", 20_000),
+        Workload("Dyna", "cliff", 15_000),
+        Workload("Replay", "cliff", 60_000),
+        Workload("Backwards", "cliff", 60_000),
+        Workload("Prioritized", "cliff", 150_000),
+        Workload("Successors", "cliff", 200_000),
+        Workload("Successors", "open grid of 15 × 15", 100_000),
+        Workload("Picture", None, 400_000),
+        Workload("OneHot", None, 150_000),
+        Workload("Spread", None, 200_000),
+    ]
+    for case in (case.scaled(scale) for case in cases):
+        numba, kernel = time_case(case, "numba"), time_case(case, "kernel")
+        xla = time_case(case.scaled(1 / 8), "xla")
+        report.row(
+            case.name, case.problem or "its own", case.steps, numba.rate, kernel.rate,
+            ratio(kernel, numba), xla.rate, ratio(kernel, xla), float(kernel.compile_seconds),
+            report.verdict(numba, kernel),
+        )  # fmt: skip
+
+
 def _time_sweeps(*calls):
     """Time sweeps in turns, best of 7, so that a busy spell on the machine spoils them alike."""
 
@@ -155,6 +183,29 @@ def recording(report, scale):
         cells = bare.rate, full.rate, f"{full.seconds / bare.seconds - 1:.0%}"
         runs *= len(FIGURE_ALPHAS) if agent is grid else 1
         report.row(way, runs, words, record or "the default", *cells)
+
+
+def mean_size(episode):
+    return abs(episode.values).mean()
+
+
+def measures(report, scale):
+    """The cost of a measure that reads the whole table at the end of each episode."""
+    title = "TD(0) on a walk of 27 states, for 100 episodes"
+    report.table(title, "Recorded", "Runs", "Rate", "Extra time", "Numba, recording it", "vs Numba")
+    env, model = problem("random walk of 27")
+    runs, truth = max(round(60_000 * scale), 2), np.arange(1, 28) / 28
+    call = {"env": env, "agent": td.TD0(alpha=0.1), "runs": runs, "episodes": 100}
+    bare, rms, own = _time_sweeps(*(call | {"record": x} for x in ((), "rms_error", mean_size)))
+
+    def with_numba(runs=runs):
+        result = numba_td.sweep(model, "td0", [0.1], episodes=100, runs=runs, truth=truth)
+        return None, result.steps
+
+    numba = time_work(with_numba, functools.partial(with_numba, 1))
+    for name, timing in {"nothing": bare, "`rms_error`": rms, "a user's function": own}.items():
+        against = (numba.rate, ratio(timing, numba)) if timing is rms else ("", "")
+        report.row(name, runs, timing.rate, f"{timing.seconds / bare.seconds - 1:.0%}", *against)
 
 
 def settings(report, scale):
@@ -285,7 +336,7 @@ def memory(report, scale):
 SECTIONS = {
     section.__name__: section
     for section in (
-        baselines, figure, agents, problems, sizes, recording, settings, audit, cores, avx2,
-        latency, memory,
+        baselines, figure, agents, problems, sizes, workloads, recording, measures, settings,
+        audit, cores, avx2, latency, memory,
     )
 }  # fmt: skip
