@@ -13,6 +13,7 @@ from jaxtd.kernel.back.access import Access
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.lanes import Lanes, Value
 from jaxtd.kernel.back.llvm import scalar_type
+from jaxtd.kernel.back.ties import Ties
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Loop, Node
 from jaxtd.kernel.middle.schedule import Branch, Guard, Schedule, schedule_of
@@ -50,13 +51,21 @@ class Emitter(Access):
                 put(old, self.value(waiting.pop(old)))
 
     def emit(self, steps: Iterable[Node | Branch]) -> None:
+        ties = self._ties
         for step in steps:
             if isinstance(step, Branch):
                 self._branch(step)
             elif not (self._is_given(step) or self.is_uniform(step) or step in self.known):
                 self.known[step] = self._node(step)
+                if ties:
+                    ties.after(step, self.known)
                 if step in self.schedule.conditions and self.lanes.width > 1:
                     self._note_bits(step)
+
+    @functools.cached_property
+    def _ties(self) -> Ties | None:
+        across = self.lanes.width > 1 and not self.seats.along
+        return Ties(self.lanes, self.plan.constraint) if across and self.plan.constraint else None
 
     def _is_given(self, node: Node) -> bool:
         return node.op == "input" or node in self.target.kept

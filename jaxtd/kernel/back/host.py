@@ -24,6 +24,12 @@ class Cpu:
     def avx512(self) -> bool:
         return "+avx512f" in self.features.split(",")
 
+    def constraint(self, lanes: int) -> str:
+        """Return inline assembly's name for a register of so many lanes, or "" if there is none."""
+        avx2 = self.name == "haswell" or "+avx2" in self.features.split(",")
+        letter = {"x86_64": "v", "aarch64": "w", "arm64": "w"}.get(self.triple.split("-")[0], "")
+        return letter if lanes <= (16 if self.avx512 else 8 if avx2 else 4) else ""
+
     def machine(self) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()

@@ -50,6 +50,8 @@ class Plan:
     wide_masks: bool = False
     avx512: bool = False
     """Whether the processor can look up `PERMUTED` entries at once, and pack lanes together."""
+    constraint: str = ""
+    """How inline assembly names a register of `lanes`, if the processor has one."""
     uniform: set[Node] = dataclasses.field(default_factory=set)
     settled: set[Node] = dataclasses.field(default_factory=set)
     """The uniform nodes outside all loops, which no step computes."""

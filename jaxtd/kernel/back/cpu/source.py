@@ -24,7 +24,7 @@ from jaxtd.kernel.middle.schedule import Branch, Schedule
 CACHE_LINE = 64
 FIRST_CACHE = 2**15
 """Tables that every step rewrites should fit in it, for all lanes."""
-MOST_OPERATIONS = (6000, 1000)
+MOST_OPERATIONS = (6000, 2000)
 """In a step that gets a second and a third register of runs. A longer one hides its own waits."""
 HEADER = (
     "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
@@ -113,7 +113,14 @@ class _Driver:
             buffer: code.load("ptr", code.element("ptr", "%buffers", str(k)))
             for k, buffer in enumerate(traced.buffers)
         }
-        plan = Plan(per_register, lanes.count, cpu.lanes, not cpu.mask_registers, cpu.avx512)
+        plan = Plan(
+            per_register,
+            lanes.count,
+            cpu.lanes,
+            not cpu.mask_registers,
+            cpu.avx512,
+            cpu.constraint(per_register),
+        )
         plan = plan.fitted_to([traced.test, traced.step])
         self.homes, used = dict[Buffer, str](), 0
         """The rows of those interleaved buffers that outlast a step."""
