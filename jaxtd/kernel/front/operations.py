@@ -31,6 +31,7 @@ def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
     if all(isinstance(x, Scalars) and x.shape == call.op.shape for x in operands):
         nodes = [function(*args) for args in zip(*(x.elements() for x in operands), strict=True)]
         return Scalars(call.graph, call.op.shape, call.op.dtype, nodes)
+    operands = tuple(map(call.place.for_reading, operands))
     if all(isinstance(x, Filled) or not x.shape for x in operands):
         return filled(call.op.shape, function(*(x.item() for x in operands)))
     result = call.result(

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxtd.kernel.front.arrays import SMALL, TINY, Index, Shape, Write, all_of
+from jaxtd.kernel.front.arrays import SMALL, TINY, Array, Index, Shape, Stored, Write, all_of
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node
 
@@ -22,6 +22,8 @@ class Place:
     graph: Graph
     copied: frozenset[Any] | None = frozenset()
     """The sources of the buffers that loops must not change in place. None is all."""
+    hasty: bool = False
+    """Whether `for_reading` may carry out writes."""
     branches: frozenset[Node] = frozenset()
     """The conditions of the branches around it, inside the nearest loop."""
     loop: tuple[Node, ...] = ()
@@ -29,6 +31,18 @@ class Place:
 
     def in_place(self, buffer: Buffer) -> bool:
         return self.copied is not None and buffer.source not in self.copied
+
+    def for_reading(self, array: Array) -> Array:
+        """Return a table that a branch will read whole, with its pending writes carried out.
+
+        They may yet be dropped, or the old values be wanted. Then the step is compiled again.
+        """
+        pending = isinstance(array, Stored) and array.pending and array.buffer.per_run
+        if not (pending and self.hasty and self.branches and array.size > SMALL):
+            return array
+        assert isinstance(array, Stored)
+        self.graph.hastened = True
+        return Stored(array.commit(), array.shape)
 
     def under(self, condition: Node) -> "Place":
         return dataclasses.replace(self, branches=self.branches | {condition})

@@ -27,7 +27,7 @@ LARGEST_ARRAY = 2**30 - 1
 """Positions are int32, and a per-run buffer has at least one row and a spare."""
 SMALL_COPY = 128
 """Copying this many elements costs less than the rest of a step."""
-ATTEMPTS = 4
+ATTEMPTS = 5
 """Each stops changing in place the tables that the one before could not, and the last all."""
 
 _compiling = threading.RLock()
@@ -112,12 +112,13 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
     module = Module(traced)
     copied: frozenset[Any] = frozenset()
     with deep_recursion():
-        for attempts_left in reversed(range(ATTEMPTS)):
-            place = Place(Graph(), copied if attempts_left else None)
+        for attempt in range(ATTEMPTS):
+            place = Place(Graph(), copied if attempt < ATTEMPTS - 1 else None, hasty=attempt == 0)
             try:
                 return _build(module, leaves, state, once, place)
             except Overwritten as error:
-                copied |= {buffer.source for buffer in error.args}
+                if not place.graph.hastened:
+                    copied |= {buffer.source for buffer in error.args}
     raise Unsupported("a loop that reads a table's old values after changing it")
 
 

@@ -19,6 +19,7 @@ def interleave(index: Sequence[Node], axes: Sequence[int], inserted: Sequence[No
 
 
 def reduce(call: Call, *operands: Array) -> list[Array]:
+    operands = tuple(map(call.place.for_reading, operands))
     inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     axes = sorted(call.op.integers("dimensions"))
     extents = tuple(inputs[0].shape[axis] for axis in axes)

@@ -26,6 +26,8 @@ FIRST_CACHE = 2**15
 """Tables that every step rewrites should fit in it, for all lanes."""
 MOST_OPERATIONS = (6000, 2000)
 """In a step that gets a second and a third register of runs. A longer one hides its own waits."""
+MOST_SCALARS = 20
+"""In a state that gets a third. More would only be moved to and from the stack."""
 HEADER = (
     "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
     "i64 %ticks, ptr noalias %unfinished, ptr noalias %interleaved) "
@@ -80,6 +82,8 @@ def _widths(traced: Lane, cpu: Cpu) -> list[int]:
     """Return the numbers of lanes that are worth compiling for."""
     nodes = list(everything(traced.roots()))
     registers = 1 + sum(len(nodes) <= most for most in MOST_OPERATIONS)
+    if len(traced.changes) > MOST_SCALARS:
+        registers = min(registers, 2)
     loops = [x.detail for x in traced.step.nodes if x.op == "loop" and x.args[0].constant]
     swept = {
         buffer_of(x) for loop in loops if loop.count for x in loop.carried if x.dtype == MEMORY
