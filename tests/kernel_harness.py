@@ -5,8 +5,8 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
-from jaxtd.kernel.back.cpu.source import CpuKernel
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.kernel.front.program import trace_loop, trace_map
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripts.benchmarks.cases import Case
+from scripts.benchmarks.cases import Case, Workload
 from scripts.benchmarks.measure import agree
 
 CASES = [
@@ -23,3 +23,14 @@ def test_results_agree(case):
     # The comparison is sharp enough to notice another step size.
     slower = dataclasses.replace(case, alphas=(case.alphas[0] / 50,))
     assert agree(ours, slower.with_numba()[0]) is False
+
+
+@pytest.mark.parametrize(
+    "case",
+    [Workload("Dyna", "cliff", 1_000), Workload("Spread", None, 1_000)],
+    ids=lambda x: x.name,
+)
+def test_workloads_agree(case):
+    ours, _ = case.with_jaxtd("kernel")
+    assert agree(ours, case.with_numba()[0])
+    assert agree(ours, case.scaled(1.3).with_numba()[0]) is False

@@ -14,8 +14,8 @@ from jaxtd.engines.audit.rehearsal import Leap
 from jaxtd.engines.base import Batch, Program
 from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, blaming_the_compiler, paced
 from jaxtd.kernel import Miscompiled
+from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
-from jaxtd.kernel.back.cpu.source import CpuKernel
 from jaxtd.kernel.back.host import Cpu
 from jaxtd.system.cores import usable_cores
 

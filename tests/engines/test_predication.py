@@ -35,6 +35,13 @@ def nested_loops(a, b, i):
     return lax.fori_loop(0, i, outer, (a, b))
 
 
+def loop_under_a_vmap_of_its_own(a, b, i):
+    def doubled(limit):
+        return lax.while_loop(lambda x: x[0] < limit, lambda x: x * 2 + 1, jnp.zeros(2, jnp.int32))
+
+    return a.at[:3].set(jax.vmap(doubled)(i * jnp.arange(3))[:, 1].astype(a.dtype)), b
+
+
 def scan_with_rows(a, b, i):
     return lax.scan(lambda a, x: (a.at[i].add(x), a[i]), a, b, reverse=True)
 

@@ -288,3 +288,11 @@ def test_constant_indices_and_tables(shape):
         return results, fixed.sum(0), fixed.argmin(), jnp.sort(-fixed[0]), fixed[0] @ fixed[1]
 
     assert_matches_xla(operations, generate("float32", *shape), generate("float32"))
+
+
+@pytest.mark.parametrize("length", [2, 7, 16, 17, 100])
+def test_sorts_are_stable_at_any_length(length):
+    def function(x, y):
+        return jnp.argsort(x % 5), jnp.sort(y, axis=0), jnp.argsort(y, axis=0, descending=True)
+
+    assert_matches_xla(function, generate("int32", length), generate("float32", length, 2))

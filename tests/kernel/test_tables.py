@@ -11,7 +11,7 @@ from kernel_harness import ROWS, assert_loop_matches_xla, generate, shaped_like
 
 from jaxtd.kernel.back.cpu.source import source
 from jaxtd.kernel.back.host import optimized
-from jaxtd.kernel.middle.nodes import walk
+from jaxtd.kernel.middle.nodes import everything, walk
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
 
@@ -98,6 +98,52 @@ def many_writes(i, a, b):
     return a.at[b.ravel() % len(a), i % 4].add(1), b
 
 
+def each_reads_the_other(i, a, b):
+    return a + b, a - 3 * b
+
+
+def one_reads_the_other_shifted(i, a, b):
+    return a + b[::-1], a - b
+
+
+def cleared_then_written(i, a, b):
+    return jnp.where(a[i, 0] > 0, 0, a).at[i, 1].add(b[i, 1]), b
+
+
+def painted(i, a, b):
+    def paint(x):
+        return jnp.full_like(a, x).at[b[:6, 0] % len(a), x % 4].set(i)
+
+    return lax.cond(b[i, 1] > 0, lambda: paint(i), lambda: paint(a[0, 0])), b + paint(3).sum(0)
+
+
+def smoothed(i, a, b):
+    for _ in range(6):
+        a = (jnp.roll(a, 1, 0) + jnp.roll(a, -1, 1) * 3 + a[::-1]) % 1009
+    return a, b - b.max(1, keepdims=True) + a.sum(0)
+
+
+def seldom_read_whole(i, a, b):
+    a = spread(i, a)
+    return a, lax.cond(a[i, 0] % 5 == 0, lambda: b.at[i, 0].set((a * a).sum()), lambda: b)
+
+
+def read_whole_and_dropped(i, a, b):
+    tried = spread(i, a)
+    b = lax.cond(a[i, 0] > 0, lambda: b.at[i, 0].set((tried * 3).sum()), lambda: b)
+    return a.at[i, 2].add(1), b
+
+
+def written_and_never_read(i, a, b):
+    a = spread(i, a)
+    return a, lax.cond(a[i, 0] % 3 == 0, lambda: b.at[a[i, 1] % 40, 2].set(i), lambda: b)
+
+
+def entry_of_the_last_row(i, a, b):
+    flat = a.reshape(-1, 2)
+    return flat.at[i % len(flat), i % 2].add(flat[(i + 1) % len(flat)].sum()).reshape(a.shape), b
+
+
 def tables(rows):
     return generate("int32", rows, 4), generate("int32", rows, 4, seed=1)
 
@@ -111,6 +157,8 @@ def tables(rows):
         *(loop_on_a_copy_of_what_is_kept, loop_on_a_copy_of_what_is_unchanged),
         loop_that_writes_one_place,
         *(dense, dense_and_shifted, swapped, dense_in_a_branch),
+        *(each_reads_the_other, one_reads_the_other_shifted, cleared_then_written, painted),
+        *(seldom_read_whole, read_whole_and_dropped, written_and_never_read, entry_of_the_last_row),
     ],
 )
 def test_steps_match_xla(step, rows):
@@ -130,6 +178,54 @@ def test_sparse_steps_never_copy_a_table(step):
     traced = assert_loop_matches_xla(lambda i, state: step(i, *state), tables(500), TRIPS)
     assert len(traced.buffers) == traced.given
     assert sum(node.op == "loop" for node in walk(traced.roots())) <= 1
+
+
+def row_from_rows(i, m):
+    return m.at[i].add(m[i + 1] * 3 - m[i])
+
+
+def window_from_a_row(i, m):
+    return lax.dynamic_update_slice(m, m[i + 2][None, :70] + 1, (i, i))
+
+
+def loop_that_reads_an_old_row(i, m):
+    row = m[i] * 2
+    return lax.fori_loop(0, i, lambda k, m: m.at[i, k + 1].add(row[k]), m)
+
+
+@pytest.mark.parametrize("step", [row_from_rows, window_from_a_row, loop_that_reads_an_old_row])
+def test_a_long_row_costs_only_the_row(step):
+    traced = assert_loop_matches_xla(step, generate("int32", 20, 83), TRIPS)
+    assert max(buffer.size for buffer in traced.buffers[traced.given :]) <= 83
+    assert not traced.copied
+
+
+def test_a_table_is_cleared_only_where_it_must_be():
+    step = lambda i, state: cleared_then_written(i, *state)  # noqa: E731
+    traced = assert_loop_matches_xla(step, tables(500), TRIPS)
+    (fill,) = (node for node in walk(traced.roots()) if node.op == "loop")
+    assert not fill.args[0].constant
+
+
+def test_tables_of_one_size_are_rewritten_in_one_loop():
+    step = lambda i, state: each_reads_the_other(i, *state)  # noqa: E731
+    traced = assert_loop_matches_xla(step, tables(53), TRIPS)
+    assert sum(node.op == "loop" for node in walk(traced.roots())) == 1
+    assert len(traced.buffers) == traced.given
+
+
+def test_what_loops_reread_is_computed_once():
+    traced = assert_loop_matches_xla(lambda i, state: smoothed(i, *state), tables(30), TRIPS)
+    # Computed anew for each reader, an element would take 3⁶ loads.
+    assert sum(node.op == "load" for node in everything(traced.roots())) < 100
+
+
+def test_equal_loops_are_one():
+    def step(i, a):
+        return a.at[i, 0].set(a.argmax() + jnp.argmax(a + 0) + a.ravel().argmax())
+
+    traced = assert_loop_matches_xla(step, generate("int32", 30, 4), TRIPS)
+    assert sum(node.op == "loop" for node in walk(traced.roots())) == 1
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import pytest
 from sweep_problems import Conveyor, Corridor
 
 import jaxtd as td
+from jaxtd.sweeps.plan.jobs import make_jobs
+from jaxtd.sweeps.plan.request import parse_request
 
 
 def estimates(episode):
@@ -68,3 +70,13 @@ def test_rms_error_leaves_out_entries_with_no_true_value():
 def test_rms_error_needs_a_model():
     with pytest.raises((NotImplementedError, TypeError, ValueError), match="model"):
         td.sweep(Conveyor(), td.TD0(alpha=0.5), episodes=1, record="rms_error")
+
+
+def test_a_function_pays_only_for_the_sums_that_it_reads():
+    def notes(function):
+        request = parse_request(Conveyor(), td.TD0(alpha=0.5), episodes=2, record={"x": function})
+        return set(make_jobs(request)[0].traced.state.notes)
+
+    assert notes(estimates) == set()
+    assert notes(lambda episode: episode.total_reward) == {"return"}
+    assert notes(lambda episode: episode.abs_td_error) == {"errors"}

@@ -16,8 +16,8 @@ import numpy as np
 
 from jaxtd.engines.audit.numpy_rules import key_words, pack_key
 from jaxtd.kernel import Unsupported
+from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import map_rows, with_spare_row
-from jaxtd.kernel.back.cpu.source import CpuKernel
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.kernel.front.program import trace_map
 from jaxtd.system.forks import require_xla

@@ -84,7 +84,7 @@ def _become(
         return version
     if isinstance(value, Patched) or (isinstance(value, Stored) and value.pending):
         base, writes = value.before_writes()
-        version = _become(place, table, version, base, mask, False, fresh)
+        version = _become(place, table, version, base, mask, first, fresh)
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version

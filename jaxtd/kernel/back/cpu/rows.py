@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtd.kernel.back.cpu.source import CpuKernel, aligned_zeros
+from jaxtd.kernel.back.cpu.kernel import CpuKernel, aligned_zeros
 
 
 class Rows:

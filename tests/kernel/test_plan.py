@@ -1,0 +1,126 @@
+"""The ways of spending vectors. Each is shown to be in use, and to give the same results."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from kernel_harness import (
+    ROWS,
+    assert_loop_matches_xla,
+    assert_matches_xla,
+    assert_same,
+    generate,
+    shaped_like,
+)
+
+import jaxtd as td
+from jaxtd.engines.cpu import KernelEngine
+from jaxtd.kernel.back.cpu.backlog import can_wait
+from jaxtd.kernel.back.host import host_cpu
+from jaxtd.kernel.back.plan import Plan
+from jaxtd.kernel.middle.schedule import Branch
+from jaxtd.sweeps.plan.jobs import make_jobs
+from jaxtd.sweeps.plan.request import parse_request
+from scripts.benchmarks import workloads
+
+TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
+
+
+def plan_of(traced):
+    return Plan(16, 2, 16, avx512=True).fitted_to([traced.test, traced.step])
+
+
+def loops_of(traced):
+    return [node.detail for node in traced.step.nodes if node.op == "loop"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
+@pytest.mark.parametrize("size", [127, 256])
+def test_a_fill_runs_along_its_table_to_the_last_element(dtype, size):
+    def step(i, x):
+        return jnp.where(jnp.arange(size) % 7 == i, x[i], x)
+
+    traced = assert_loop_matches_xla(step, generate(dtype, size), TRIPS)
+    assert all(map(plan_of(traced).runs_along, loops_of(traced)))
+
+
+@pytest.mark.parametrize("cpu", [None, shaped_like(4, False)])
+def test_a_table_that_is_searched_is_interleaved(cpu):
+    def step(i, state):
+        searched, indexed = state
+        return searched.at[searched.argmax()].set(i), indexed.at[i].add(indexed[i + 1])
+
+    state = generate("float32", 90), generate("int32", 50, 4)
+    traced = assert_loop_matches_xla(step, state, TRIPS, cpu)
+    assert [buffer.shape for buffer in plan_of(traced).interleaved] == [(90,)]
+
+
+@pytest.mark.parametrize("one_in", [1, 2, 40])
+def test_a_loop_that_writes_serves_many_lanes_or_few(one_in):
+    def step(i, table):
+        def turn(k, table):
+            word = jax.random.bits(jax.random.fold_in(jax.random.key(1), table[k]))
+            return table.at[word % 60].add(k + 1)
+
+        turns = jnp.where(table[i] % one_in == 0, table[1] % 5 + 1, 0)
+        return lax.fori_loop(0, turns, turn, table)
+
+    traced = assert_loop_matches_xla(step, generate("int32", 60), TRIPS)
+    assert 2 < plan_of(traced).loop_crowd(*loops_of(traced)) < 16
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16", "bool"])
+@pytest.mark.parametrize("length", [9, 33, 192, 700])
+def test_shared_tables_are_looked_up_at_every_position(dtype, length):
+    table = jnp.asarray(generate(dtype, 8).ravel()[: 2 * length])
+    positions = np.arange(ROWS, dtype=np.int32) * 7 % (length + 9) - 2
+    assert_matches_xla(lambda i: (table[:length][i], table.reshape(-1, 2)[i]), positions)
+
+
+def test_work_on_shared_values_is_done_once():
+    table = jnp.asarray(generate("int32").ravel())
+    step = lambda i, x: x * table.sum() + i  # noqa: E731
+    traced = assert_loop_matches_xla(step, generate("int32"), TRIPS)
+    assert "result" in [node.op for node in plan_of(traced).fixed]
+
+
+def job_and_engine(env, agent, **options):
+    job, *_ = make_jobs(parse_request(env, agent, runs=70, **options))
+    return job, KernelEngine(job.traced.program, host_cpu())
+
+
+def test_records_are_queued_and_the_last_row_is_kept():
+    _, engine = job_and_engine(td.envs.CliffWalking(), td.QLearning(alpha=0.5), episodes=50)
+    traced = engine.loop.traced
+    branches = [step for step in traced.step.steps if isinstance(step, Branch)]
+    assert [can_wait(branch, traced, plan_of(traced)) for branch in branches] == [True]
+    assert len(traced.forwarded) == 1
+
+
+def many_starts():
+    model = td.envs.RandomMDP(500, 3).model()
+    start = np.arange(500) % 5 < 3
+    return td.envs.TabularMDP(dataclasses.replace(model, start=start / start.sum()))
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [
+        (many_starts, workloads.Traces()),
+        (td.envs.CliffWalking, workloads.Dyna()),
+        (td.envs.CliffWalking, workloads.Prioritized()),
+        (workloads.Spread, td.Sarsa(alpha=0.5)),
+    ],
+)
+def test_every_width_gives_the_same_bits(env, agent):
+    job, engine = job_and_engine(env(), agent, episodes=6, max_episode_steps=9)
+    inputs = job.inputs(np.arange(70))
+    first, *others = (
+        engine._leap(width, job.shared, inputs, None, 99) for width in engine.loop.widths
+    )
+    assert (first.tally.episodes == 6).all()
+    for state in others:
+        assert_same(state, first)
