@@ -209,3 +209,14 @@ def test_each_way_of_evaluating_is_jax(way):
         ours, jax.tree.leaves(function(*map(jnp.asarray, arguments))), strict=True
     ):
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("engine", ["kernel", "xla"])
+def test_a_loop_under_a_users_own_vmap(engine):
+    def pay(key):
+        def first_power_above(limit):
+            return lax.while_loop(lambda x: x <= limit, lambda x: 2 * x, 1)
+
+        return jnp.float32(jax.vmap(first_power_above)(jnp.array([0, 5, 100])).sum())
+
+    assert td.sweep(paying(pay), TD0, episodes=1, engine=engine).mean_return == 1 + 8 + 128

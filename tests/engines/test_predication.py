@@ -96,6 +96,7 @@ def long_sums(a, b, i):
         one_table_twice,
         old_table_outlives_branch,
         nested_loops,
+        loop_under_a_vmap_of_its_own,
         scan_with_rows,
         clipped_writes,
         many_indices,

@@ -1,7 +1,5 @@
 """The ways of spending vectors. Each is shown to be in use, and to give the same results."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,7 +36,7 @@ def loops_of(traced):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
-@pytest.mark.parametrize("size", [127, 256])
+@pytest.mark.parametrize("size", [255, 512])
 def test_a_fill_runs_along_its_table_to_the_last_element(dtype, size):
     def step(i, x):
         return jnp.where(jnp.arange(size) % 7 == i, x[i], x)
@@ -103,7 +101,7 @@ def test_records_are_queued_and_the_last_row_is_kept():
 def many_starts():
     model = td.envs.RandomMDP(500, 3).model()
     start = np.arange(500) % 5 < 3
-    return td.envs.TabularMDP(dataclasses.replace(model, start=start / start.sum()))
+    return td.envs.TabularMDP(model._replace(start=start / start.sum()))
 
 
 @pytest.mark.parametrize(

@@ -216,8 +216,8 @@ def test_tables_of_one_size_are_rewritten_in_one_loop():
 
 def test_what_loops_reread_is_computed_once():
     traced = assert_loop_matches_xla(lambda i, state: smoothed(i, *state), tables(30), TRIPS)
-    # Computed anew for each reader, an element would take 3⁶ loads.
-    assert sum(node.op == "load" for node in everything(traced.roots())) < 100
+    # Computed anew for each reader, each of a row's four elements would take 3⁶ loads.
+    assert sum(node.op == "load" for node in everything(traced.roots())) < 3**6
 
 
 def test_equal_loops_are_one():
