@@ -63,13 +63,11 @@ class _Watch:
         self.aside = False
 
     def on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        if self.aside:
-            return None
-        if frame.f_code.co_name in ASIDES:
+        """This runs for every call that JAX makes, so it is kept short."""
+        if frame.f_code.co_name in ASIDES and not self.aside:
             self.aside = True
             return self._in_aside
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if package in _LIBRARIES else self._on_line
+        return None if _is_library(frame.f_globals.get("__name__")) or self.aside else self._on_line
 
     def _in_aside(self, frame: types.FrameType, event: str, _: Any) -> Any:
         self.aside = event != "return"
@@ -87,6 +85,11 @@ class _Watch:
                         place = f"{code.co_filename}, line {line}"
                         self.named.setdefault(id(found), (found, _state(found), place))
         return self._on_line
+
+
+@functools.cache
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _state(generator: Any) -> bytes | None:
