@@ -40,7 +40,7 @@ class CompiledEngine(Engine):
         return [
             f"The kernel copies all {shapes[leaf].size:,} entries of {names[leaf].lstrip('.')}"
             f"{f' at {where}' if where else ''}, since its old values are needed after it has "
-            "changed. To spare that, read what you need from it before you change it"
+            "changed. Unless you mean to keep them all, read those you need before you change it"
             for leaf, where in self.loop_lane.copied.items()
         ]
 

@@ -31,7 +31,8 @@ def job_of(source):
     """Return the job of a short sweep of the program, and its runs' inputs."""
     module = {"__name__": __name__}
     exec(compile(source, "generated.py", "exec"), module)
-    env, agent = module["World"](scale=-1.5), module["Learner"](rate=td.vary([0.25, 2.0]))
+    env = td.per_run(lambda run: module["World"](-1.5, np.arange(20, dtype=np.int32) * run % 9))
+    agent = module["Learner"](rate=td.vary([0.25, 2.0]))
     options = {"runs": RUNS, "max_episode_steps": 7, "record": ["episode_return", "td_error", "q"]}
     # Each clock of the recorder has its own code.
     options |= {"steps": 14, "every": 3} if len(source) % 3 == 0 else {"episodes": 3}

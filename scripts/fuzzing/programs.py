@@ -58,6 +58,7 @@ def scan(turns, body, carried):
 
 class World(td.Env):
     scale: float
+    own: np.ndarray
     num_states, num_actions = {states}, {actions}
 
     def reset(self, key):
@@ -72,6 +73,7 @@ class World(td.Env):
     def step(self, state, action, key):
         {world_names} = state
         i0 += action + 1
+        own = jnp.asarray(self.own)
 {step}
         return td.Step(({world_names}), coarse(x0 + i1 % 5), (i0 ^ i2) % 6 == 0)
 
@@ -139,6 +141,7 @@ def generate(seed):
         starts += [f"noise(key, {table.shape}, jnp.{table.dtype})" for table in tables]
         fields[f"{owner}_start"] = ", ".join(starts)
         fields[f"{owner}_names"] = ", ".join([*SCALARS, *(table.name for table in tables)])
+    world = [*world, Table("own", (20,), "int32")]
     step = Statements(rng, world, ["action"], ["self.scale"]).several(rng.choice([0, 0, 1, 3]), 2)
     return Program(fields, step, learning.several(rng.randint(2, 4), rng.choice([2, 2, 3])))
 

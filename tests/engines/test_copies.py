@@ -53,5 +53,14 @@ def test_work_that_the_user_asked_for_is_not(name):
     assert not messages(getattr(workloads, name)())
 
 
+def test_nor_is_a_sort():
+    class Sorts(Learner):
+        def learn(self, memory, t, key):
+            q = moved(memory["q"], *parts(t))
+            return td.Update({"q": q}, error=q.ravel().sort()[7])
+
+    assert not messages(Sorts())
+
+
 def test_nor_is_a_long_row():
     assert not messages(workloads.Successors(), td.envs.WindyGridworld())

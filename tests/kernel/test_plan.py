@@ -78,6 +78,20 @@ def test_shared_tables_are_looked_up_at_every_position(dtype, length):
     assert_matches_xla(lambda i: (table[:length][i], table.reshape(-1, 2)[i]), positions)
 
 
+def test_a_lookup_needs_only_what_leaves_an_earlier_branch():
+    shared = jnp.arange(160).reshape(40, 4)
+
+    def step(i, state):
+        table, y, z = state
+        row = (jax.random.bits(jax.random.fold_in(jax.random.key(0), y)) % 40).astype(jnp.int32)
+        seldom = table[i, 0] % 3 == 0
+        y = jnp.where(seldom, table[row].max(), y)
+        table = table.at[i, 1].add(7)
+        return table, y, jnp.where(seldom, shared[row, 1], z)
+
+    assert_loop_matches_xla(step, (generate("int32", 40, 4), *[generate("int32")] * 2), TRIPS)
+
+
 def test_work_on_shared_values_is_done_once():
     table = jnp.asarray(generate("int32").ravel())
     step = lambda i, x: x * table.sum() + i  # noqa: E731

@@ -7,10 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from kernel_harness import ROWS, assert_loop_matches_xla, generate, shaped_like
+from kernel_harness import (
+    ROWS,
+    assert_loop_matches_xla,
+    assert_same,
+    generate,
+    shaped_like,
+    shapes_of,
+)
 
+from jaxtd.kernel.back.cpu.kernel import CpuKernel
+from jaxtd.kernel.back.cpu.rows import map_rows, with_spare_row
 from jaxtd.kernel.back.cpu.source import source
-from jaxtd.kernel.back.host import optimized
+from jaxtd.kernel.back.host import host_cpu, optimized
+from jaxtd.kernel.front.program import trace_map
 from jaxtd.kernel.middle.nodes import everything, walk
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
@@ -247,3 +257,21 @@ def test_code_builds_for_other_processors(triple, name, lanes, register):
     )
     machine = cpu.machine()
     assert register in machine.emit_assembly(optimized(source(traced, cpu, 2 * lanes), machine))
+
+
+def added_in_a_loop(i, own):
+    return lax.fori_loop(0, i + 1, lambda k, own: own.at[k].add(1), own).sum()
+
+
+def added_for_a_branch(i, own):
+    own = own.at[i].add(1)
+    return lax.cond(i % 2 == 0, own.sum, lambda: i)
+
+
+@pytest.mark.parametrize("function", [added_in_a_loop, added_for_a_branch])
+def test_a_runs_inputs_are_never_changed(function):
+    batch = TRIPS, generate("int32", 40)
+    kernel = CpuKernel(trace_map(lambda _, x: function(*x), (), shapes_of(batch)), host_cpu())
+    inputs = with_spare_row(batch, shapes_of(batch))
+    assert_same(map_rows(kernel, (), inputs).state()[1], jax.vmap(function)(*batch))
+    np.testing.assert_array_equal(inputs[1][:-1], batch[1])

@@ -36,9 +36,8 @@ class Access(Values):
         if pointers := self._side_by_side(buffer, base, offset):
             return self._read(node.dtype, pointers)
         if node in self.plan.lookups and CHUNK <= self.register.lanes <= 16:
-            column, index = self.plan.lookups[node]
-            table = self.target.columns[column]
-            return look_up(self.lanes, table, column.length, node.dtype, self.value(index))
+            column = self.plan.lookups[node]
+            return look_up(self.lanes, self.target.columns[column], column, self.value(base))
         if self._selects(buffer, base):
             (_, first), *others = self._candidates(buffer, base, offset)
             value = self._read(node.dtype, first)

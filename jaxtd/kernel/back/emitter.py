@@ -13,7 +13,7 @@ from jaxtd.kernel.back.access import Access
 from jaxtd.kernel.back.instructions import Register
 from jaxtd.kernel.back.lanes import Lanes, Value
 from jaxtd.kernel.back.llvm import scalar_type
-from jaxtd.kernel.back.ties import Ties
+from jaxtd.kernel.back.ties import MOST_TIED, Ties
 from jaxtd.kernel.back.values import Seats, Target
 from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Loop, Node
 from jaxtd.kernel.middle.schedule import Branch, Guard, Schedule, schedule_of
@@ -65,7 +65,9 @@ class Emitter(Access):
     @functools.cached_property
     def _ties(self) -> Ties | None:
         across = self.lanes.width > 1 and not self.seats.along
-        return Ties(self.lanes, self.plan.constraint) if across and self.plan.constraint else None
+        short = len(self.schedule.nodes) <= MOST_TIED
+        wanted = across and short and self.plan.constraint
+        return Ties(self.lanes, self.plan.constraint) if wanted else None
 
     def _is_given(self, node: Node) -> bool:
         return node.op == "input" or node in self.target.kept

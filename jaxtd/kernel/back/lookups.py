@@ -22,8 +22,9 @@ def copy_column(code: Function, address: Address, column: Column) -> str:
     return table
 
 
-def look_up(lanes: Lanes, table: str, length: int, dtype: np.dtype, index: Value) -> Value:
-    """Return `table[index]`, for a table from `copy_column`."""
+def look_up(lanes: Lanes, table: str, column: Column, position: Value) -> Value:
+    """Return the element at a multiple of the column's stride, from its `copy_column`."""
+    length, dtype = column.length, column.buffer.dtype
     register, code = lanes.register, lanes.register.code
     parts = [
         code.load(WORDS, code.element(WORDS, table, str(k)))
@@ -31,6 +32,8 @@ def look_up(lanes: Lanes, table: str, length: int, dtype: np.dtype, index: Value
     ]
 
     def one_register(own: str) -> str:
+        stride = register.constant(np.int32(column.stride))
+        own = code.value(f"udiv exact {register.of('i32')} {own}, {stride}")
         own, bit = _resized(code, own, register.lanes, 16), PERMUTED
         found = [
             code.call(WORDS, "llvm.x86.avx512.vpermi2var.d.512", *((WORDS, x) for x in (a, own, b)))
@@ -47,7 +50,7 @@ def look_up(lanes: Lanes, table: str, length: int, dtype: np.dtype, index: Value
         narrowed = code.value(f"{how} {register.of('i32')} {words} to {register.of(stored)}")
         return register.from_stored(dtype, narrowed)
 
-    return lanes.each(one_register, index)
+    return lanes.each(one_register, position)
 
 
 def _resized(code: Function, words: str, have: int, want: int) -> str:

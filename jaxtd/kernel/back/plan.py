@@ -59,8 +59,8 @@ class Plan:
     """Those of them that are computed before the first step, and kept."""
     interleaved: set[Buffer] = dataclasses.field(default_factory=set)
     """Buffers that are held by (element, lane), so that one element of all lanes is one load."""
-    lookups: dict[Node, tuple[Column, Node]] = dataclasses.field(default_factory=dict)
-    """Loads that permute a column, and their index in it."""
+    lookups: dict[Node, Column] = dataclasses.field(default_factory=dict)
+    """Loads that permute a column."""
 
     def __post_init__(self) -> None:
         self.width = self.lanes * self.registers
@@ -134,7 +134,7 @@ class Plan:
         if node in self.uniform or (interleaved and index in self.uniform):
             return self.registers
         if node in self.lookups:
-            return self.registers * 2 * math.ceil(self.lookups[node][0].length / PERMUTED)
+            return self.registers * 2 * math.ceil(self.lookups[node].length / PERMUTED)
         if interleaved and self.selects(index):
             return self.registers * 2 * len(possible(index))
         in_a_row = not interleaved and len(row_of(node, schedule)) > 1
@@ -157,14 +157,13 @@ class Plan:
         buffer = buffer_of(node.args[0])
         if buffer.per_run or node in self.uniform or buffer.dtype.itemsize > 4 or not self.avx512:
             return
-        index, stride = node.args[1], 1
-        if index.op == "mul" and index.args[1].constant and index.args[0].low >= 0:
-            index, stride = index.args[0], int(index.args[1].detail)
-        column = Column(buffer, node.detail, stride, index.high + 1)
-        inside = column.first >= 0 and column.first + stride * index.high < buffer.size
+        index = node.args[1]
+        stride = possible(index).step
+        column = Column(buffer, node.detail, stride, index.high // stride + 1)
+        inside = min(column.first, index.low) >= 0 and column.first + index.high < buffer.size
         neighbours = min(len(row_of(node, schedule)), 4)
         if inside and 2 * neighbours * column.length / PERMUTED <= PER_LANE * self.lanes / 2:
-            self.lookups[node] = column, index
+            self.lookups[node] = column
 
     def _interleave(self, accesses: list[tuple[Node, Schedule, float, Loop | None]]) -> None:
         """Choose the buffers. One of them in a fill stops it running along the others."""

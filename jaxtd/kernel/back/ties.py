@@ -14,6 +14,8 @@ from jaxtd.kernel.middle.nodes import MEMORY, Node
 SPACING = 4
 """Additions from one tie to the next. A chain's first tie is at twice that."""
 MOST_REGISTERS = 8
+MOST_TIED = 1800
+"""Operations in a pass. With ties, LLVM takes seconds over more."""
 
 
 class Ties:

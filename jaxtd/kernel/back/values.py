@@ -67,6 +67,7 @@ class Values:
         if node not in self.known:
             # An input is read at first use, so that it does not occupy a register until then.
             spread = self.is_uniform(node)
+            assert spread or node.op == "input" or node in self.target.kept, f"no {node.op} yet"
             self.known[node] = self._spread(node) if spread else self.target.leaf(node)
         return self.known[node]
 

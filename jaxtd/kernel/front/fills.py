@@ -24,16 +24,24 @@ def copy(place: Place, array: Array) -> Stored:
     """Return the array in scratch space of its own."""
     graph = place.graph
     buffer = graph.buffer(array.shape, array.dtype, True)
-    buffer.source = array.maker
+    buffer.writable, buffer.source = True, array.maker
     scratch = Stored(graph.memory(buffer, *place.loop))
     if isinstance(array, Scalars):
         return Stored(assign(place, {scratch: array})[scratch])
     return Stored(_become(place, scratch, scratch.version, array, graph.true, fresh=True))
 
 
+def keep(place: Place, array: Array) -> Stored:
+    """Copy an array for work that passes over all of it anyway, so that no user need be told."""
+    place.graph.keeping = True
+    kept = copy(place, array)
+    place.graph.keeping = False
+    return kept
+
+
 def set_aside(place: Place, array: Array, tables: Iterable[Array]) -> Array:
     """Return an array that can be read while a loop changes `tables` in place."""
-    written = {x.buffer for x in tables if isinstance(x, Stored) and x.buffer.per_run}
+    written = {x.buffer for x in tables if isinstance(x, Stored) and x.buffer.writable}
     return copy(place, array) if array.reads & written and not isinstance(array, Stored) else array
 
 

@@ -79,7 +79,7 @@ def for_loop(
 
 def _to_carry(place: Place, array: Array) -> Array:
     """Return the array in a form that a loop can change: scalars, or memory of its own."""
-    if isinstance(array, Stored) and array.buffer.per_run and place.in_place(array.buffer):
+    if isinstance(array, Stored) and place.in_place(array.buffer):
         made_in_this_pass = all(flag.loops <= array.origin.loops for flag in place.loop)
         if made_in_this_pass:
             return array

@@ -30,14 +30,14 @@ class Place:
     """The running flag of the nearest loop, if there is one."""
 
     def in_place(self, buffer: Buffer) -> bool:
-        return self.copied is not None and buffer.source not in self.copied
+        return buffer.writable and self.copied is not None and buffer.source not in self.copied
 
     def for_reading(self, array: Array) -> Array:
         """Return a table that a branch will read whole, with its pending writes carried out.
 
         They may yet be dropped, or the old values be wanted. Then the step is compiled again.
         """
-        pending = isinstance(array, Stored) and array.pending and array.buffer.per_run
+        pending = isinstance(array, Stored) and array.pending and array.buffer.writable
         if not (pending and self.hasty and self.branches and array.size > SMALL):
             return array
         assert isinstance(array, Stored)

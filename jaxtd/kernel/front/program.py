@@ -127,6 +127,9 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
     shared, inputs, state = (
         [_given(graph, leaf, per_run=k > 0) for leaf in group] for k, group in enumerate(leaves)
     )
+    for table in state:
+        if isinstance(table, Stored):
+            table.buffer.writable = True
     given, main = len(graph.buffers), module.function("main")
     constants = [constant_array(graph, data) for data in module.constants]
     arguments = [*constants, *shared, *inputs, *([] if once else state)]

@@ -3,7 +3,7 @@
 import math
 
 from jaxtd.kernel.front.arrays import Array, Filled, Index, Patched, Scalars, Stored
-from jaxtd.kernel.front.fills import copy
+from jaxtd.kernel.front.fills import keep
 from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.middle.nodes import Node
 
@@ -39,9 +39,7 @@ class _Reads:
         if self.spent <= array.size * (self._making(cost) + KEEPING):
             return element
         # This pass stands in for the reads so far, so it is no reason to keep more.
-        graph.keeping = True
-        self.kept = copy(self.place, array)
-        graph.keeping, graph.work = False, before
+        self.kept, graph.work = keep(self.place, array), before
         return self.kept.at(index)
 
     def _making(self, cost: int) -> int:

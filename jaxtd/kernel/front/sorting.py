@@ -16,6 +16,7 @@ from jaxtd.kernel.front.arrays import (
     pick,
     unflatten,
 )
+from jaxtd.kernel.front.fills import keep
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import Place
@@ -71,7 +72,8 @@ def _in_memory(call: Call, arrays: list[Array], axis: int) -> list[Array]:
             for x, a, b in zip(arrays, low, high, strict=True)
         ]
 
-    return for_loop(call.place, math.prod(others) * len(network), arrays, exchange)[:-1]
+    copies = [keep(call.place, x) for x in arrays]
+    return for_loop(call.place, math.prod(others) * len(network), copies, exchange)[:-1]
 
 
 def _ordered(call: Call, a: list[Node], b: list[Node]) -> tuple[list[Node], list[Node]]:

@@ -93,6 +93,7 @@ class Graph:
 
     def store(self, version: Node, index: Node, value: Node, mask: Node, when: Node) -> Node:
         """Write an element where `mask` holds. `when` is a part of it that seldom may."""
+        assert buffer_of(version).writable
         if mask.is_(False):
             return version
         base, offset = index.split_offset()

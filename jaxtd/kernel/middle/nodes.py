@@ -27,9 +27,11 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: np.dtype
     per_run: bool
-    """Whether each run has a row of its own. Other buffers are shared and never written."""
+    """Whether each run has a row of its own. Other buffers are shared."""
     data: np.ndarray | None = None
     """The contents, if they are a constant of the program."""
+    writable: bool = False
+    """Whether a step may change it: only the state and scratch space."""
     source: Any = None
     """Its number among the arrays that the caller gives, or what scratch space was made for."""
 

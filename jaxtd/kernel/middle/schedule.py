@@ -106,7 +106,7 @@ class Schedule:
         for node in reversed(self.nodes):
             inherited = guards[node]
             if node.op == "store" and not (when := node.args[4]).constant:
-                guards[node] += ((when, True),) * ((when, True) not in inherited)
+                guards[node] = tuple(dict.fromkeys([*inherited, (when, True)]))
             for arg, extra in _uses(node):
                 here = inherited + extra
                 guards[arg] = tuple(g for g in guards.get(arg, here) if g in here)

@@ -60,7 +60,7 @@ class _Driver:
             for load, value in traced.forwarded.items()
             if width > 1 and buffer_of(load.args[0]) not in plan.interleaved
         }
-        wanted = dict.fromkeys(column for column, _ in plan.lookups.values())
+        wanted = dict.fromkeys(plan.lookups.values())
         columns = {column: copy_column(code, self._address, column) for column in wanted}
         self.target = Target(plan, self._address, self._input, self.forwarded, columns)
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
