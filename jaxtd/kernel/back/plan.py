@@ -98,7 +98,11 @@ class Plan:
 
     def selects(self, index: Node) -> bool:
         """Return whether to reach an interleaved element by trying each that it might be."""
-        return len(possible(index)) * 2 <= PER_LANE * self.lanes / 2
+        return self._beats_addressing(len(possible(index)))
+
+    def _beats_addressing(self, candidates: float) -> bool:
+        """A candidate costs a read and a select. Together they must halve the cost."""
+        return 2 * candidates <= PER_LANE * self.lanes / 2
 
     def _costs(self, nodes: Iterable[Node], schedule: Schedule) -> tuple[float, float]:
         """Return the cost for all lanes at once, and for one alone."""
@@ -162,7 +166,7 @@ class Plan:
         column = Column(buffer, node.detail, stride, index.high // stride + 1)
         inside = min(column.first, index.low) >= 0 and column.first + index.high < buffer.size
         neighbours = min(len(row_of(node, schedule)), 4)
-        if inside and 2 * neighbours * column.length / PERMUTED <= PER_LANE * self.lanes / 2:
+        if inside and self._beats_addressing(neighbours * column.length / PERMUTED):
             self.lookups[node] = column
 
     def _interleave(self, accesses: list[tuple[Node, Schedule, float, Loop | None]]) -> None:
@@ -176,6 +180,7 @@ class Plan:
                 if buffer.per_run and buffer not in self.interleaved:
                     as_rows = self._access(node, schedule, False)
                     if loop and along(loop) and is_consecutive(index_of(node), loop):
+                        # Along a table is as quick as across, but for the switches between lanes.
                         as_rows = self.width / self.along + SWITCH * self.width / _turns(loop) / 4
                         as_rows -= self.registers
                     gains[buffer] += times * (as_rows - self._access(node, schedule, True))

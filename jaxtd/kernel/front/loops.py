@@ -37,7 +37,7 @@ def while_loop(
         ]
 
     def iteration(carried: list[Node]) -> list[Node]:
-        inner = Place(place.graph, place.copied, loop=(carried[0],))
+        inner = Place(place.graph, place.protected, loop=(carried[0],))
         before = unpack(carried[1:], lambda table, version: Stored(version, table.shape))
         after = list(body(inner, before))
         following = [condition(inner, after)]

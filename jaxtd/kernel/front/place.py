@@ -20,7 +20,7 @@ class Place:
     """Where in the program's control flow an operation stands."""
 
     graph: Graph
-    copied: frozenset[Any] | None = frozenset()
+    protected: frozenset[Any] | None = frozenset()
     """The sources of the buffers that loops must not change in place. None is all."""
     hasty: bool = False
     """Whether `for_reading` may carry out writes."""
@@ -30,7 +30,9 @@ class Place:
     """The running flag of the nearest loop, if there is one."""
 
     def in_place(self, buffer: Buffer) -> bool:
-        return buffer.writable and self.copied is not None and buffer.source not in self.copied
+        return (
+            buffer.writable and self.protected is not None and buffer.source not in self.protected
+        )
 
     def for_reading(self, array: Array) -> Array:
         """Return a table that a branch will read whole, with its pending writes carried out.

@@ -110,15 +110,17 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
         if leaf.dtype not in DTYPES.values():
             raise Unsupported(f"a state or field of type {leaf.dtype}")
     module = Module(traced)
-    copied: frozenset[Any] = frozenset()
+    protected: frozenset[Any] = frozenset()
     with deep_recursion():
         for attempt in range(ATTEMPTS):
-            place = Place(Graph(), copied if attempt < ATTEMPTS - 1 else None, hasty=attempt == 0)
+            place = Place(
+                Graph(), protected if attempt < ATTEMPTS - 1 else None, hasty=attempt == 0
+            )
             try:
                 return _build(module, leaves, state, once, place)
             except Overwritten as error:
                 if not place.graph.hastened:
-                    copied |= {buffer.source for buffer in error.args}
+                    protected |= {buffer.source for buffer in error.args}
     raise Unsupported("a loop that reads a table's old values after changing it")
 
 
