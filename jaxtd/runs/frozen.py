@@ -19,7 +19,8 @@ from jaxtd.system.jax_internals import plain_jaxpr
 class Frozen:
     """`function` does what the original did, on arguments of these shapes."""
 
-    def __init__(self, original: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, original: Callable[..., Any], *arguments: Any, inline: bool = False) -> None:
+        """`inline` shows callers its operations, at the cost, in JAX 0.10, of their lines."""
         self._jaxpr, results = jax.make_jaxpr(original, return_shape=True)(*arguments)
         self.shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
         evaluate, structure = core.jaxpr_as_fun(self._jaxpr), jax.tree.structure(results)
@@ -27,7 +28,7 @@ class Frozen:
         def function(*arguments: Any) -> Any:
             return jax.tree.unflatten(structure, evaluate(*jax.tree.leaves(arguments)))
 
-        self.function, self._arguments = jax.jit(function, inline=True), arguments
+        self.function, self._arguments = jax.jit(function, inline=inline), arguments
         self._hashes = _Hashes()
 
     def is_self_contained(self) -> bool:

@@ -153,7 +153,9 @@ def _trace(order: _Order) -> Traced:
         if order.paged and size > PAGE_BYTES and order.slots > 1:
             return _trace(order._replace(slots=max(PAGE_BYTES * order.slots // size, 1)))
         step = Frozen(lambda shared, inputs, run: task(shared, inputs).step(run), *given, run)
-        finish = Frozen(lambda shared, inputs, run: task(shared, inputs).finish(run), *given, run)
+        finish = Frozen(
+            lambda shared, inputs, run: task(shared, inputs).finish(run), *given, run, inline=True
+        )
     program = Program(
         start.function,
         lambda shared, inputs, run: running(run, shared.limits),

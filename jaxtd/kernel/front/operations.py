@@ -171,7 +171,7 @@ def _while(call: Call, *initial: Array) -> list[Array]:
 
     # JAX passes a loop's constants round with the values that change.
     changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
-    tables = [initial[k] for k in changing]
+    tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
         x if k in changing else set_aside(call.place, x, tables) for k, x in enumerate(initial)
     ]
