@@ -20,6 +20,8 @@ class Options(NamedTuple):
     q: Array
     legal: Array
     clock: Clock
+    counts: Array | None = None
+    """How often each action has been taken here, if the policy `needs_counts`."""
 
     def max(self) -> Array:
         """Return the highest value of a legal action."""
@@ -38,6 +40,8 @@ class Policy(Component):
 
     needs_values: ClassVar[bool] = False
     """Whether it reads `options.q`. Prediction has no action values, and refuses it if so."""
+    needs_counts: ClassVar[bool] = False
+    """Whether it reads `options.counts`, which the agent then keeps."""
 
     @abc.abstractmethod
     def probabilities(self, options: Options) -> Array:
@@ -70,7 +74,7 @@ class Uniform(Policy):
         return _spread(options.legal)
 
     def sample(self, options: Options, uniform: Array) -> Array:
-        return _pick_among(options.legal, uniform)
+        return pick_among(options.legal, uniform)
 
 
 class Greedy(Policy):
@@ -82,7 +86,7 @@ class Greedy(Policy):
         return _spread(options.best())
 
     def sample(self, options: Options, uniform: Array) -> Array:
-        return _pick_among(options.best(), uniform)
+        return pick_among(options.best(), uniform)
 
     def expectation(self, options: Options) -> Array:
         return options.max()
@@ -108,7 +112,7 @@ class EpsilonGreedy(Policy):
         # Stretched back to [0, 1), the same number also picks among the candidates.
         rest = jnp.where(explore, uniform, uniform - epsilon)
         rest /= jnp.where(explore, epsilon, 1 - epsilon)
-        action = _pick_among(options.best() | (explore & options.legal), rest)
+        action = pick_among(options.best() | (explore & options.legal), rest)
         return jnp.where(jnp.isnan(epsilon), -1, action) if may_leave_range(self) else action
 
     def expectation(self, options: Options) -> Array:
@@ -131,6 +135,39 @@ class Softmax(Policy):
         # The best actions get exp(0) outright, so that a temperature of 0 means greedy.
         weights = jnp.where(options.best(), 1, jnp.exp((options.q - options.max()) / temperature))
         return _spread(jnp.where(options.legal, weights, 0))
+
+
+class UCB(Policy):
+    """The best by Q + c √(ln t / N), and before those any action not yet taken (equation 2.10).
+
+    N counts the times that the action was taken in this state, and t the state's visits, with
+    the present one.
+    """
+
+    needs_values: ClassVar[bool] = True
+    needs_counts: ClassVar[bool] = True
+
+    c: float | Schedule = 2.0
+
+    def __check_init__(self) -> None:
+        require_rate("c", self.c, 0, np.inf)
+
+    def probabilities(self, options: Options) -> Array:
+        return Greedy().probabilities(self._optimistic(options))
+
+    def sample(self, options: Options, uniform: Array) -> Array:
+        action = Greedy().sample(self._optimistic(options), uniform)
+        c = value_at(self.c, options.clock, np.inf)
+        return jnp.where(jnp.isnan(c), -1, action) if may_leave_range(self) else action
+
+    def _optimistic(self, options: Options) -> Options:
+        if options.counts is None:
+            raise ValueError("UCB needs each action's count, which only a learning agent has")
+        counts = options.counts.astype(jnp.float32)
+        bonus = value_at(self.c, options.clock, np.inf) * jnp.sqrt(
+            jnp.log(counts.sum() + 1) / counts
+        )
+        return options._replace(q=jnp.where(counts > 0, options.q + bonus, jnp.inf))
 
 
 class Fixed(Policy):
@@ -193,6 +230,12 @@ def as_policy(policy: Any) -> Policy | None:
     return policy if policy is None or isinstance(policy, Policy) else Fixed(policy)
 
 
+def counts_actions(tree: Any) -> bool:
+    """Return whether a policy anywhere in `tree` needs each action's count."""
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Policy))
+    return any(leaf.needs_counts for leaf in leaves if isinstance(leaf, Policy))
+
+
 def _spread(weights: Array) -> Array:
     weights = weights.astype(jnp.float32)
     return weights / weights.sum()
@@ -206,7 +249,8 @@ def _pick(weights: Array, uniform: Array) -> Array:
     return jnp.where(cumulative[-1] > 0, chosen, -1)
 
 
-def _pick_among(mask: Array, uniform: Array) -> Array:
+def pick_among(mask: Array, uniform: Array) -> Array:
+    """Return the place of one True in a mask, which a uniform number in [0, 1) selects."""
     seen = jnp.cumsum(mask.astype(jnp.float32))
     point = _smaller(uniform, np.float32(1 - 2**-24)) * seen[-1]
     return (seen[:-1] <= point).sum(dtype=jnp.int32)

@@ -23,8 +23,8 @@ import jax
 import numpy as np
 
 import jaxtd as td
+from jaxtd.cli.agents import built_in_agents
 from jaxtd.cli.interrupts import on_ctrl_c
-from jaxtd.cli.parsing import built_in_agents
 from jaxtd.engines.approval import approve
 from jaxtd.engines.cuda import CudaEngine
 from jaxtd.figures import figure_6_3
@@ -45,6 +45,8 @@ ENVIRONMENTS = {
     "RandomWalk": td.envs.RandomWalk(),
     "MaximizationBias": td.envs.MaximizationBias(),
     "GridWorld": td.envs.GridWorld("S..#\n.H..\n...G", slip=0.2),
+    "AccessControl": td.envs.AccessControl(),
+    "Switching": td.envs.Switching(td.envs.DynaMaze(), td.envs.DynaMaze(slip=0.2), at_step=500),
     # Too large for shared memory.
     "TabularMDP": td.envs.TabularMDP(td.envs.RandomWalk(size=1001).model()),
 }

@@ -1,4 +1,4 @@
-"""Double learning: one table chooses and the other judges (section 6.7)."""
+"""Several tables against maximization bias: double learning (section 6.7) and Maxmin."""
 
 import abc
 from dataclasses import KW_ONLY
@@ -9,13 +9,45 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.agents.tabular import Table, TabularAgent, clock, coin_from, uniform_from
+from jaxtd.agents.base import TDAgent
+from jaxtd.agents.draws import below, coin_from, uniform_from
+from jaxtd.agents.table import Table
 from jaxtd.core import Env, Observation, Transition, Update
+from jaxtd.core.conform import clip
+from jaxtd.core.fields import checked_size
+from jaxtd.core.keys import random_word
 from jaxtd.policies import Greedy, Options, as_policy
 
+MOST_TABLES = 1024
 
-class DoubleControl(TabularAgent):
-    """Two tables, shaped (state, table, action). A coin decides which one a step updates.
+
+class Ensemble(TDAgent):
+    """Tables shaped (state, table, action), of which a step updates one."""
+
+    @abc.abstractmethod
+    def _count(self) -> int: ...
+
+    @abc.abstractmethod
+    def _combined(self, values: Array) -> Array:
+        """Return what the agent acts on and reports, from values that end in (table, action)."""
+
+    def init(self, env: Env, key: Array) -> Table:
+        def repeated(x: Array) -> Array:
+            return jnp.repeat(x[:, None], self._count(), 1) if x.ndim else x
+
+        return jax.tree.map(repeated, self.new_table(env))
+
+    def values(self, memory: Table) -> Array:
+        return self._combined(memory.whole())
+
+    def options(self, memory: Table, observation: Observation) -> Options:
+        options = super().options(memory, observation)
+        counts = None if options.counts is None else options.counts.sum(0)
+        return options._replace(q=self._combined(options.q), counts=counts)
+
+
+class DoubleControl(Ensemble):
+    """Two tables. A coin decides which one a step updates.
 
     The agent acts on, and reports, their mean, which ranks actions as Q₁ + Q₂ does.
     """
@@ -24,21 +56,15 @@ class DoubleControl(TabularAgent):
     def next_value(self, updated: Options, other: Array, key: Array) -> Array:
         """Return what S′ is worth, from its options in one table and its row in the other."""
 
-    def init(self, env: Env, key: Array) -> Table:
-        return jax.tree.map(lambda x: jnp.repeat(x[:, None], 2, 1), super().init(env, key))
+    def _count(self) -> int:
+        return 2
 
-    def values(self, memory: Table) -> Array:
-        return (memory.values[:, 0] + memory.values[:, 1]) / 2
-
-    def options(self, memory: Table, observation: Observation) -> Options:
-        state = observation.state
-        q1, q2 = memory.values[state]
-        visits = None if memory.visits is None else memory.visits[state].sum()
-        return Options(state, (q1 + q2) / 2, observation.legal, clock(observation, visits))
+    def _combined(self, values: Array) -> Array:
+        return (values[..., 0, :] + values[..., 1, :]) / 2
 
     def learn(self, memory: Table, transition: Transition, key: Array) -> Update:
         coin = coin_from(key)
-        rows = memory.values[transition.after.state]
+        rows = memory.at(transition.after.state)
         updated = self.options(memory, transition.after)._replace(q=rows[coin])
         target = self.target(transition, self.next_value(updated, rows[1 - coin], key))
         entry = transition.before.state, coin, transition.action
@@ -68,3 +94,30 @@ class DoubleExpectedSarsa(DoubleControl):
 
     def next_value(self, updated: Options, other: Array, key: Array) -> Array:
         return (self.target_policy or self.behaviour()).average(updated, other)
+
+
+class MaxminQLearning(Ensemble):
+    """Q-learning on the lowest of several tables (Lan, Pan, Fyshe and White, 2020).
+
+    Qᵢ(S, A) ← Qᵢ(S, A) + α [R + γ maxₐ minⱼ Qⱼ(S′, a) − Qᵢ(S, A)], for a random i
+
+    The agent acts on, and reports, that minimum.
+    """
+
+    _: KW_ONLY
+    tables: int = 4
+
+    def __check_init__(self) -> None:
+        object.__setattr__(self, "tables", checked_size("tables", self.tables, high=MOST_TABLES))
+
+    def _count(self) -> int:
+        return self.tables
+
+    def _combined(self, values: Array) -> Array:
+        return values.min(-2)
+
+    def learn(self, memory: Table, transition: Transition, key: Array) -> Update:
+        which = clip(below(random_word(key), self.tables), self.tables)
+        target = self.target(transition, self.options(memory, transition.after).max())
+        entry = transition.before.state, which, transition.action
+        return self.move(memory, entry, target, transition.before)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxtd.agents.prediction import Prediction
-from jaxtd.agents.tabular import SMALL_STEP, Table, shifted
+from jaxtd.agents.table import SMALL_STEP, Table
 from jaxtd.core import Env, Transition, Update
 from jaxtd.core.conform import clip
 from jaxtd.core.grids import Vary
@@ -65,9 +65,6 @@ class MonteCarlo(Prediction):
         fine = None if table.remainders is None else jnp.zeros_like(pending)
         return Memory(table, pending, fine, visited, jnp.int32(0), jnp.float32(0), jnp.float32(1))
 
-    def values(self, memory: Memory) -> Array:
-        return memory.table.values
-
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         before, ended = transition.before, transition.terminated | transition.truncated
         values = memory.table.values
@@ -94,7 +91,7 @@ class MonteCarlo(Prediction):
         skipped = self.first_visit & (seen != 0)
         alpha = jnp.where(skipped, 0, alpha)
         if table.visits is not None:
-            table = table._replace(visits=table.visits.at[state].add(-skipped.astype(jnp.int32)))
+            table = table.replace(visits=table.visits.at[state].add(-skipped.astype(jnp.int32)))
         # Step sizes that count visits apply in the order of the count: 1/n then averages.
         in_order = counts_visits(self.alpha)
         share = (alpha if in_order else alpha * keep) / memory.discount
@@ -141,15 +138,14 @@ def _settle(memory: Memory, settle: Array, ended: Array) -> Memory:
             keep_low, known_low, weight_low, small = fine[state]
             known, known_low = Sum(known, known_low).add_carrying_if(small != 0, gain)
             step = known - ((1 - keep) - keep_low) * old
-            table, value = shifted(
-                table, state, jnp.where(ended & (small != 0), step, 0), jnp.float32(0)
-            )
-            value = jnp.where(small != 0, value, keep * old + known)
+            step = jnp.where(ended & (small != 0), step, 0)
+            table = table.stepping_by(jnp.float32(0)).add(state, step)
+            value = jnp.where(small != 0, table.at(state), keep * old + known)
             row = jnp.stack([keep_low, known_low, weight_low * memory.discount, small])
             fine = fine.at[state].set(jnp.where(ended, 0, row))
         row = jnp.stack([keep, known, weight * memory.discount, seen])
         row = jnp.where(ended, jnp.float32(UNVISITED), row)
-        table = table._replace(values=table.values.at[state].set(jnp.where(ended, value, old)))
+        table = table.replace(values=table.values.at[state].set(jnp.where(ended, value, old)))
         return table, pending.at[state].set(row), fine
 
     tables = memory.table, memory.pending, memory.fine

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.agents.tabular import SMALL_STEP, TabularAgent
+from jaxtd.agents.base import TDAgent
+from jaxtd.agents.table import SMALL_STEP
 from jaxtd.core.fields import recast
 from jaxtd.core.grids import Column
 from jaxtd.schedules import Exponential, Linear
@@ -30,7 +31,7 @@ class _FineExponential(Exponential):
 def takes_small_steps(agent: Any) -> Any:
     """Return whether α may be small, for each setting if its fields are `Column`s."""
     small: Any = np.False_
-    for part in filter(_is_tabular, jax.tree.leaves(agent, _is_tabular)):
+    for part in filter(_is_td_agent, jax.tree.leaves(agent, _is_td_agent)):
         bounded = type(part.alpha) in (Linear, Exponential)
         for alpha in map(_known, part.alpha.extremes() if bounded else [part.alpha]):
             # A constant 0 takes no steps at all, but a schedule passes small ones on its way there.
@@ -44,12 +45,13 @@ def fitted(agent: Any) -> Any:
     """Return the same agent, with no more precision than it needs and no less."""
 
     def fit(part: Any) -> Any:
-        if not _is_tabular(part):
+        if not _is_td_agent(part):
             return part
         large = not takes_small_steps(part).any()
-        return recast(part, type(part), alpha=_refined(part.alpha), _large_steps=large)
+        changes = part._fitted_fields() | {"alpha": _refined(part.alpha), "_large_steps": large}
+        return recast(part, type(part), **changes)
 
-    return jax.tree.map(fit, agent, is_leaf=_is_tabular)
+    return jax.tree.map(fit, agent, is_leaf=_is_td_agent)
 
 
 def _refined(alpha: Any) -> Any:
@@ -67,5 +69,5 @@ def _known(field: Any) -> np.ndarray | None:
     return np.asarray(value, float) if plain and not isinstance(value, jax.core.Tracer) else None
 
 
-def _is_tabular(node: Any) -> bool:
-    return isinstance(node, TabularAgent)
+def _is_td_agent(node: Any) -> bool:
+    return isinstance(node, TDAgent)

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.agents.tabular import Table, TabularAgent, clock
-from jaxtd.core import Observation, Transition, Update
+from jaxtd.agents.base import TDAgent, clock
+from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
+from jaxtd.core import Observation
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
 from jaxtd.schedules import counts_visits
 
 
-class Prediction(TabularAgent):
+class Prediction(TDAgent):
     """An agent that learns V while it follows `policy`, which is uniform by default."""
 
     table: ClassVar[str] = "v"
@@ -34,7 +35,7 @@ class Prediction(TabularAgent):
         return Options(observation.state, no_values, observation.legal, clock(observation, None))
 
 
-class TD0(Prediction):
+class TD0(Prediction, Bootstrapping):
     """One-step TD prediction (equation 6.2).
 
     V(S) ← V(S) + α ρ [R + γ V(S′) − V(S)]
@@ -53,20 +54,14 @@ class TD0(Prediction):
     def evaluated_policy(self) -> Policy:
         return self.target_policy or self.behaviour()
 
-    def learn(self, memory: Table, transition: Transition, key: Array) -> Update:
-        before, action, ratio = transition.before, transition.action, None
-        if self.target_policy is not None:
-            options = self.options(memory, before)
-            ratio = self.target_policy.distribution(options)[action]
-            ratio /= self.behaviour().distribution(options)[action]
-        target = self.target(transition, memory.values[transition.after.state])
-        return self.move(memory, before.state, target, before, ratio)
+    def next_value(self, ahead: Lookahead) -> Array:
+        return ahead.v
 
 
 def _require_given(name: str, policy: Policy | None) -> None:
     if counts_visits(policy):
         raise ValueError(f"{name}: in prediction, a policy cannot follow the visit clock")
-    if policy is not None and policy.needs_values:
+    if policy is not None and (policy.needs_values or policy.needs_counts):
         raise ValueError(
             f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
             "Give a table of probabilities, or one action per state"

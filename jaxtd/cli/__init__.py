@@ -3,24 +3,30 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from jaxtd import figures
+from jaxtd.cli.agents import POLICIES, build_agents
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import require_writable
-from jaxtd.cli.parsing import ENVIRONMENTS, build_agents, build_env
+from jaxtd.cli.parsing import ENVIRONMENTS, build_env
 
 app = typer.Typer(
-    help="Tabular temporal-difference learning: the figures of chapter 6, and your own sweeps.",
+    help="Temporal-difference learning: the figures of Sutton and Barto, and your own sweeps.",
     add_completion=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to write in.")]
+Texts = list[str] | None
+
+
+def _field(text: str, metavar: str = "GRID") -> Any:
+    return Option(metavar=metavar, help=text)
 
 
 @app.command()
@@ -49,16 +55,22 @@ def sweep(
         list[str],
         Option(metavar="NAMES", help="Such as sarsa,q-learning or td0: any agent of the library."),
     ],
-    alpha: Annotated[list[str], Option(metavar="GRID", help="The step size.")],
-    epsilon: Annotated[
-        list[str] | None, Option(metavar="GRID", help="The chance of exploring; 0.1 by default.")
+    alpha: Annotated[list[str], _field("The step size.")],
+    epsilon: Annotated[Texts, _field("The chance of exploring; 0.1 by default.")] = None,
+    gamma: Annotated[Texts, _field("The discount; 1 by default.")] = None,
+    initial_value: Annotated[Texts, _field("What the table starts at; 0 by default.")] = None,
+    n: Annotated[Texts, _field("The steps of an n-step method; 4 by default.")] = None,
+    lam: Annotated[Texts, _field("The decay of traces; 0.8 by default.")] = None,
+    trace: Annotated[Texts, _field("accumulating or replacing.", "NAMES")] = None,
+    planning_steps: Annotated[Texts, _field("Dyna's for each real step; 50 by default.")] = None,
+    kappa: Annotated[Texts, _field("The bonus of Dyna-Q+; 0 by default.")] = None,
+    tables: Annotated[Texts, _field("Maxmin's number of tables; 4 by default.")] = None,
+    beta: Annotated[Texts, _field("The reward rate's step size; 0.01 by default.")] = None,
+    first_visit: Annotated[Texts, _field("true or false, for Monte Carlo.", "NAMES")] = None,
+    policy: Annotated[
+        Texts, _field(f"The behaviour, such as ucb=1,2: {', '.join(POLICIES)}.", "NAME[=GRID]")
     ] = None,
-    gamma: Annotated[
-        list[str] | None, Option(metavar="GRID", help="The discount; 1 by default.")
-    ] = None,
-    initial_value: Annotated[
-        list[str] | None, Option(metavar="GRID", help="What the table starts at; 0 by default.")
-    ] = None,
+    target_policy: Annotated[Texts, _field("The policy to learn about.", "NAME[=GRID]")] = None,
     env_option: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="An argument of the environment. Can be repeated."),
@@ -94,8 +106,10 @@ def sweep(
     if (episodes is None) == (steps is None):
         raise ValueError("give either --episodes or --steps")
     agents = build_agents(
-        agent, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value
-    )
+        agent, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value, n=n, lam=lam,
+        trace=trace, planning_steps=planning_steps, kappa=kappa, tables=tables, beta=beta,
+        first_visit=first_visit, policy=policy, target_policy=target_policy,
+    )  # fmt: skip
     problem = build_env(env, env_option or [])
     require_writable(out)
 

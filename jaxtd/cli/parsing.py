@@ -1,7 +1,6 @@
-"""From the words of a command line to grids, agents and environments."""
+"""From the words of a command line to grids and environments."""
 
 import inspect
-import re
 import warnings
 from collections.abc import Iterable
 from configparser import ConfigParser
@@ -16,6 +15,8 @@ ENVIRONMENTS = {
     "windy-gridworld": "WindyGridworld",
     "random-walk": "RandomWalk",
     "maximization-bias": "MaximizationBias",
+    "dyna-maze": "DynaMaze",
+    "access-control": "AccessControl",
 }
 LONGEST_RANGE = 10_000
 
@@ -51,36 +52,6 @@ def split_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for names in given for name in names.split(",")]
 
 
-def built_in_agents() -> dict[str, type]:
-    """Return every agent that jaxtd exports, by its name on the command line."""
-    exported = (getattr(td, name) for name in dir(td) if name[0].isupper())
-    kinds = [
-        kind for kind in exported if issubclass(kind, td.Agent) and not inspect.isabstract(kind)
-    ]
-    return {re.sub(r"(?<=.)(?=[A-Z][a-z])", "-", kind.__name__).lower(): kind for kind in kinds}
-
-
-def build_agents(names: list[str], **grids: list[str] | None) -> dict[str, Any]:
-    """Return the named agents, each with the fields that were given."""
-    fields = {
-        field: _number_or_axis(f"--{field.replace('_', '-')}", ",".join(texts))
-        for field, texts in grids.items()
-        if texts
-    }
-    agents: dict[str, Any] = {}
-    kinds = built_in_agents()
-    for given in split_names(names):
-        name = _match(given, kinds)
-        if name is None:
-            raise ValueError(f"--agent: there is no {given!r}; choose from {', '.join(kinds)}")
-        if name in agents:
-            raise ValueError(f"--agent: {name} is named twice")
-        agents[name] = kinds[name](**fields)
-    if len({agent.table for agent in agents.values()}) > 1:
-        raise ValueError("--agent: prediction and control have different scores; sweep them apart")
-    return agents
-
-
 def build_env(given: str, options: list[str]) -> Any:
     """Return a built-in environment, the gridworld in a map file, or a Gymnasium task."""
     arguments: dict[str, Any] = {}
@@ -89,8 +60,8 @@ def build_env(given: str, options: list[str]) -> Any:
         key = key.replace("-", "_")
         if not (equals and key.isidentifier()) or key in arguments:
             raise ValueError(f"--env-option must be NAME=VALUE, once for a name, not {option!r}")
-        arguments[key] = _option_value(key, text)
-    if name := _match(given, ENVIRONMENTS):
+        arguments[key] = option_value(f"--env-option {key}", text)
+    if name := find_name(given, ENVIRONMENTS):
         kind = getattr(td.envs, ENVIRONMENTS[name])
         known = inspect.signature(kind).parameters
         for key in arguments.keys() - known:
@@ -110,7 +81,7 @@ def build_env(given: str, options: list[str]) -> Any:
         raise ValueError(f"--env-option: {given} refuses {arguments}: {error!r}") from error
 
 
-def _match(given: str, names: Iterable[str]) -> str | None:
+def find_name(given: str, names: Iterable[str]) -> str | None:
     """Find a name whatever its case and punctuation: q_learning and QLearning both do."""
 
     def letters(name: str) -> str:
@@ -119,16 +90,17 @@ def _match(given: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if letters(name) == letters(given)), None)
 
 
-def _number_or_axis(option: str, text: str) -> Any:
+def number_or_axis(option: str, text: str) -> Any:
     grid = parse_grid(option, text)
     return td.vary(grid) if "," in text or ":" in text else grid[0]
 
 
-def _option_value(key: str, text: str) -> Any:
+def option_value(option: str, text: str) -> Any:
+    """Return a boolean, a number, a grid or a word."""
     if text.lower() in ConfigParser.BOOLEAN_STATES and text.isalpha():
         return ConfigParser.BOOLEAN_STATES[text.lower()]
     if text.removeprefix("-").isdecimal():
         return int(text)
     if set(text) <= set("0123456789+-.e,:"):
-        return _number_or_axis(f"--env-option {key}", text)
+        return number_or_axis(option, text)
     return text

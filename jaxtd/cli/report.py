@@ -48,11 +48,17 @@ def run_and_report(
     drawable = curve in names and (not rebuilt or "episode_length" in names)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
-        score = choose_score(ds, continuing=not np.any(getattr(env, "terminals", True)))
+        score = choose_score(ds, continuing=_never_ends(env))
         best = _print_scores(ds, score, file.with_suffix(".csv"))
         figure = summary_plot(score.values, best.setting, title, ds if drawable else None, curve)
     figure.savefig(file.with_suffix(".png"), dpi=150)
     print(f"Wrote {file.with_suffix('.csv')} and {file.with_suffix('.png')}")
+
+
+def _never_ends(env: td.Env) -> bool:
+    if isinstance(env, td.envs.TabularMDP):
+        return not env.model().terminated.any()
+    return not np.any(getattr(env, "terminals", True))
 
 
 def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
@@ -94,8 +100,12 @@ def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
 
 def _affordable_stride(env: Any, agents: dict[str, Any], episodes: Any, steps: Any) -> int | None:
     """Return `every` for the default curves, or None for each episode."""
-    leaves = jax.tree.leaves((env, next(iter(agents.values()))))
-    settings = len(agents) * math.prod(len(x.labels) for x in leaves if hasattr(x, "labels"))
+    grids = {
+        leaf.origin: len(leaf.labels)
+        for leaf in jax.tree.leaves((env, agents))
+        if hasattr(leaf, "labels")
+    }
+    settings = len(agents) * math.prod(grids.values())
     points = max(MOST_CURVE_POINTS // settings, 1)
     if steps is not None:
         return max(-(-steps // min(points, POINTS_AGAINST_STEPS)), 1)

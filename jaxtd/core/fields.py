@@ -93,9 +93,10 @@ def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) ->
     return count
 
 
-def checked_size(name: str, size: Any) -> Any:
-    """Return a positive int, or a grid of them."""
+def checked_size(name: str, size: Any, low: int = 1, high: int = 2**31 - 1) -> Any:
+    """Return an int in [low, high], or a grid of them."""
+    check = functools.partial(require_count, name, low=low, high=high)
     if not isinstance(size, Vary):
-        return require_count(name, size)
-    whole = size.converted(functools.partial(require_count, name))
+        return check(size)
+    whole = size.converted(check)
     return dataclasses.replace(whole, shown=whole.values)

@@ -54,6 +54,10 @@ class Env(Component):
         """Return one boolean per action."""
         return jnp.ones(self.num_actions, bool)
 
+    def as_of(self, step: ArrayLike) -> "Env":
+        """Return the problem that a run faces after so many steps, if that changes."""
+        return self
+
     def _masks_actions(self) -> bool:
         """Return whether any action may be illegal."""
         return type(self).legal_actions is not Env.legal_actions

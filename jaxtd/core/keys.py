@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+GOLDEN = np.uint32(0x9E3779B9)
+"""2³² over the golden ratio, whose multiples are spread evenly."""
+
 _known_random: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -31,10 +34,14 @@ def random_word(key: Array) -> Array:
     first, second = jax.random.key_data(key)[:2]
     if _known_random.get(id(key)) is key:
         return first
-    mixed = second + jnp.uint32(0x9E3779B9)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's finalizer
-        mixed = (mixed ^ (mixed >> shift)) * jnp.uint32(factor)
-    return jnp.where(first == 0, mixed, first)
+    return jnp.where(first == 0, mixed(second + GOLDEN), first)
+
+
+def mixed(word: Array) -> Array:
+    """Return a word in which each bit depends on all of this one's: MurmurHash3's finalizer."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        word = (word ^ (word >> shift)) * jnp.uint32(factor)
+    return word
 
 
 class KeyWords(NamedTuple):

@@ -1,20 +1,25 @@
 """The book's problems, and ways to bring in your own."""
 
+from jaxtd.envs.access_control import AccessControl
 from jaxtd.envs.finite import FiniteEnv
-from jaxtd.envs.gridworld import CliffWalking, GridWorld, WindyGridworld
+from jaxtd.envs.gridworld import CliffWalking, DynaMaze, GridWorld, WindyGridworld
 from jaxtd.envs.gym import from_gymnasium
 from jaxtd.envs.maximization_bias import MaximizationBias
 from jaxtd.envs.random_mdp import RandomMDP
 from jaxtd.envs.random_walk import RandomWalk
+from jaxtd.envs.switching import Switching
 from jaxtd.envs.tabular import TabularMDP
 
 __all__ = [
+    "AccessControl",
     "CliffWalking",
+    "DynaMaze",
     "FiniteEnv",
     "GridWorld",
     "MaximizationBias",
     "RandomMDP",
     "RandomWalk",
+    "Switching",
     "TabularMDP",
     "WindyGridworld",
     "from_gymnasium",

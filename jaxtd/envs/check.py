@@ -21,7 +21,7 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
 
     It traces the environment as a sweep does, takes about `steps` steps, mostly from the states
     tried least, and compares them with `model()` if there is one. A swept field is checked at
-    its first and last values.
+    its first and last values, and a world that changes as it is first and last.
     """
     if not isinstance(env, Env):
         raise TypeError(f"check_env takes an instance of a td.Env subclass, not {env!r}")
@@ -31,14 +31,20 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
         setting = substitute(env, lambda grid, end=end: grid.values[end])  # type: ignore[misc]
         require_sizes(setting)
         _check_tracing(setting)
-        with afresh():
-            explorer = Explorer(setting, rng)
-            samples = explorer.explore(rounds)
-            try:
-                model = setting.model()
-            except NotImplementedError:
-                continue
-            check_model(model, explorer, samples)
+        changes = type(setting).as_of is not Env.as_of
+        for step in (0, 2**31 - 1) if changes else (0,):
+            _check_steps(setting.as_of(step), rng, rounds)
+
+
+def _check_steps(env: Env, rng: np.random.Generator, rounds: int) -> None:
+    with afresh():
+        explorer = Explorer(env, rng)
+        samples = explorer.explore(rounds)
+        try:
+            model = env.model()
+        except NotImplementedError:
+            return
+        check_model(model, explorer, samples)
 
 
 def _check_tracing(env: Env) -> None:

@@ -217,3 +217,18 @@ class WindyGridworld(GridWorld):
         super().__init__(
             text, king_moves=king_moves, stay=stay, stochastic_wind=stochastic_wind, slip=slip
         )
+
+
+class DynaMaze(GridWorld):
+    """Example 8.1. The goal pays 1 and all else 0, so it needs a `gamma` below 1, such as 0.95."""
+
+    def __init__(self, *, slip: float | None = None) -> None:
+        text = """
+            .......#G
+            ..#....#.
+            S.#....#.
+            ..#......
+            .....#...
+            .........
+        """
+        super().__init__(text, slip=slip, step_reward=0, rewards={GOAL: 1})

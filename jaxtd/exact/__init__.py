@@ -4,5 +4,15 @@ from jaxtd.exact.chains import NeverEnds
 from jaxtd.exact.dynamics import Solution
 from jaxtd.exact.evaluation import evaluate, learned_value, true_values
 from jaxtd.exact.optimal import solve
+from jaxtd.exact.rates import best_reward_rate, reward_rate
 
-__all__ = ["NeverEnds", "Solution", "evaluate", "learned_value", "solve", "true_values"]
+__all__ = [
+    "NeverEnds",
+    "Solution",
+    "best_reward_rate",
+    "evaluate",
+    "learned_value",
+    "reward_rate",
+    "solve",
+    "true_values",
+]

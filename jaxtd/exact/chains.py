@@ -53,12 +53,12 @@ def state_values(chain: Chain, gamma: float) -> tuple[np.ndarray, np.ndarray]:
     NaN if they have both.
     """
     if gamma < 1:
-        return _solve(chain, gamma, chain.reward[None])[0], np.zeros(len(chain.reward), bool)
-    looping = _looping(chain)
+        return solve_chain(chain, gamma, chain.reward[None])[0], np.zeros(len(chain.reward), bool)
+    looping = closed_classes(chain) >= 0
     values, steps = np.zeros((2, len(looping)))
     passing = chain.within(~looping)
     per_step = np.stack([passing.reward, np.ones_like(passing.reward)])
-    values[~looping], steps[~looping] = _solve(passing, 1.0, per_step)
+    values[~looping], steps[~looping] = solve_chain(passing, 1.0, per_step)
     too_long = ~(np.abs(steps) < LONGEST_HORIZON)
     backwards = chain.moves.T
     gains = reached(backwards, looping & (chain.reward > 0))
@@ -86,28 +86,35 @@ def values_within(chain: Chain, gamma: float, steps: int, widest: int) -> np.nda
     return values
 
 
-def _looping(chain: Chain) -> np.ndarray:
-    """Return a mask of the states in classes that are never left."""
+def closed_classes(chain: Chain) -> np.ndarray:
+    """Return the number of each state's class if that is never left, and else −1."""
     edges = chain.moves > 0
     _, group = csgraph.connected_components(edges, connection="strong")
     source, target = (group[nodes] for nodes in edges.nonzero())
-    return ~np.isin(group, np.union1d(source[source != target], group[chain.ending > 0]))
+    left = np.union1d(source[source != target], group[chain.ending > 0])
+    return np.where(np.isin(group, left), -1, group)
 
 
-def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
-    """Solve v = r + γ P v for each row r of `rewards`.
-
-    Chains that mix fast suit iteration and fill LU in; corridors and grids are the reverse.
-    On a wide chain iteration goes first, as it soon shows whether it is getting anywhere.
-    """
+def solve_chain(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
+    """Solve v = r + γ P v for each row r of `rewards`."""
     if not rewards.size:
         return rewards
     elsewhere = chain.moves - sparse.diags_array(chain.moves.diagonal())
     # Summing the ways out keeps the digits that 1 − P(stay) would cancel.
     leaving = 1 - gamma + gamma * (chain.ending + elsewhere.sum(axis=1))
     matrix = sparse.eye_array(len(leaving)) - sparse.diags_array(gamma / leaving) @ elsewhere
-    rewards = rewards / leaving
-    if _width(elsewhere) > NARROW:
+    return solve_linear(matrix, rewards / leaving, elsewhere)
+
+
+def solve_linear(
+    matrix: sparse.csr_array, rewards: np.ndarray, moves: sparse.csr_array
+) -> np.ndarray:
+    """Solve a chain's equations for each row of `rewards`.
+
+    Chains that mix fast suit iteration and fill LU in; corridors and grids are the reverse.
+    On a wide chain iteration goes first, as it soon shows whether it is getting anywhere.
+    """
+    if _width(moves) > NARROW:
         solutions = []
         for reward in rewards:
             if (solution := _iterate(matrix, reward)) is None:
@@ -119,7 +126,7 @@ def _solve(chain: Chain, gamma: float, rewards: np.ndarray) -> np.ndarray:
         factors = linalg.splu(matrix.tocsc())
     except RuntimeError:
         # Singular by rounding. The nudge leaves those states past LONGEST_HORIZON.
-        factors = linalg.splu((matrix + 1e-15 * sparse.eye_array(len(leaving))).tocsc())
+        factors = linalg.splu((matrix + 1e-15 * sparse.eye_array(matrix.shape[0])).tocsc())
     return factors.solve(rewards.T).T
 
 

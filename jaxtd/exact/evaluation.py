@@ -39,7 +39,7 @@ def evaluate(
     gamma=1, raises `NeverEnds` if an episode from the start may go on for ever.
     """
     gamma, dynamics = fraction("gamma", gamma), Dynamics(env)
-    table = _probabilities(dynamics, policy, q)
+    table = policy_table(dynamics, policy, q)
     values, endless = state_values(dynamics.chain(table), gamma)
     if (endless := endless & (dynamics.start > 0)).any():
         raise never_ends("the policy", endless)
@@ -52,6 +52,8 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
     That is q* for control. For prediction it is v of the evaluated policy, in the states
     that the agent can visit.
     """
+    if hasattr(agent, "why_no_true_values"):
+        raise TypeError(f"{type(agent).__name__} has no rms_error: {agent.why_no_true_values()}")
     for needed in ["gamma"] if agent.table == "q" else ["gamma", "evaluated_policy"]:
         if not hasattr(agent, needed):
             raise TypeError(f"{type(agent).__name__} needs `{needed}` to have true values")
@@ -60,7 +62,7 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
         return np.where(np.isfinite(values), values, np.nan)
     dynamics = Dynamics(env)
     behaviour = getattr(agent, "behaviour", agent.evaluated_policy)()
-    visited = dynamics.visited(_probabilities(dynamics, behaviour, None))
+    visited = dynamics.visited(policy_table(dynamics, behaviour, None))
     values = evaluate(env, agent.evaluated_policy(), agent.gamma).v
     return np.where(visited & np.isfinite(values), values, np.nan)
 
@@ -133,7 +135,7 @@ def _action_values(dynamics: Dynamics, q: Any) -> np.ndarray:
     return q
 
 
-def _probabilities(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
+def policy_table(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
     """Return π(a | s) as a float64 table."""
     policy, (states, actions) = as_policy(given) or Uniform(), dynamics.legal.shape
     require_one_setting("policy", policy)

@@ -1,4 +1,4 @@
-"""The figures of chapter 6. Each module's `make(quick)` returns a plot and its numbers."""
+"""The book's figures. Each module's `make(quick)` returns a plot and its numbers."""
 
 import importlib
 from pathlib import Path
@@ -22,6 +22,11 @@ FIGURES = {
     "cliff-walking": Entry("cliff_walking", "Example 6.6: Sarsa and Q-learning, with their paths"),
     "6.3": Entry("figure_6_3", "Figure 6.3: interim and asymptotic performance on the cliff"),
     "maximization-bias": Entry("maximization_bias", "Figure 6.5: Q-learning and Double Q-learning"),
+    "7.2": Entry("figure_7_2", "Figure 7.2: n-step TD on the 19-state walk"),
+    "8.2": Entry("figure_8_2", "Figure 8.2: Dyna-Q in a maze"),
+    "8.4": Entry("figure_8_4", "Figure 8.4: Dyna-Q and Dyna-Q+ in the blocking maze"),
+    "12.6": Entry("figure_12_6", "Figure 12.6: TD(λ), and where it diverges"),
+    "12.8": Entry("figure_12_8", "Figure 12.8: true online TD(λ)"),
 }
 
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.agents.tabular import clock, uniform_from
+from jaxtd.agents.base import clock
+from jaxtd.agents.draws import uniform_from
 from jaxtd.core.conform import clip
 from jaxtd.core.sums import Sum
 from jaxtd.policies import Greedy, Options

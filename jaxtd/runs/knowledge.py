@@ -15,15 +15,16 @@ from jaxtd.runs.recorder import Recorder
 from jaxtd.runs.world import World
 
 Maker = Callable[[Env, Agent], np.ndarray]
+LEARNING = "alpha", "initial_value", "n", "lam"
 
 
 def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[Any, Maker]]:
     """Return the tables that a run needs: the fields that each depends on, and how to make it."""
     tables: dict[str, tuple[Any, Maker]] = {}
     if "truth" in recorder.needs:
-        # How an agent learns changes no true value, and how it behaves does not change q*.
-        unrelated = ["alpha", "initial_value", *(["epsilon", "policy"] * (agent.table == "q"))]
-        names = [field.name for field in dataclasses.fields(agent) if field.name not in unrelated]
+        # How an agent learns changes no true value, and only γ changes q*.
+        names = [field.name for field in dataclasses.fields(agent) if field.name not in LEARNING]
+        names = ["gamma"] if agent.table == "q" and "gamma" in names else names
         tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
     if recorder.watches_masks(env, agent) and type(env).model is not Env.model:
         tables["legal"] = env, _legal

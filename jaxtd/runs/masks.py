@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxtd.agents.shelf import flags_to_words, words_to_flags
 from jaxtd.core import Env, Observation
 from jaxtd.runs.world import World
 
@@ -21,9 +22,7 @@ def nothing_seen(env: Env) -> Array:
 
 def with_seen(seen: Array, observation: Observation) -> Array:
     """Note the actions that are legal in a state that the run has come to."""
-    actions = np.arange(len(observation.legal))
-    bits = jnp.where(observation.legal, np.uint32(1) << np.uint32(actions % 32), np.uint32(0))
-    words = jnp.stack([bits[k : k + 32].sum(dtype=jnp.uint32) for k in actions[::32]])
+    words = flags_to_words(observation.legal)
     return seen.at[observation.state].set(seen[observation.state] | words)
 
 
@@ -34,7 +33,6 @@ def legal_by_row(world: World, dtype: np.dtype) -> Array:
 
 def legal_as_seen(env: Env, seen: Array, by_model: Array | None) -> Array:
     """Return the masks that a run has seen, and for the other rows the model's, or all True."""
-    actions = np.arange(env.num_actions)
-    legal = (seen[:, actions // 32] >> np.uint32(actions % 32)[None]) & 1 != 0
+    legal = words_to_flags(seen, env.num_actions)
     unvisited = (seen == 0).all(-1, keepdims=True)
     return jnp.where(unvisited, True if by_model is None else by_model, legal)

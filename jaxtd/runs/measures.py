@@ -39,6 +39,10 @@ class Point:
         return self.scene.agent.values(self.moment.memory)
 
     @property
+    def world(self) -> World:
+        return self.scene.world.as_of(self.moment.tally.steps)
+
+    @property
     def window_steps(self) -> Array:
         return self.moment.tally.steps - self.notes["steps"]
 
@@ -66,7 +70,7 @@ class Point:
                 f"have shape {jnp.shape(self.values)}"
             )
         most = scene.limits.episode_steps if scene.time_limited else longest_trial(env.num_states)
-        return greedy_episode(scene.world, self.values, key, most)
+        return greedy_episode(self.world, self.values, key, most)
 
     def episode(self) -> Episode:
         moment = self.moment
@@ -107,6 +111,7 @@ MEASURES = {
     "episode_length": Measure(Point.episode_length, ("latest",)),
     "episodes_ended": Measure(lambda point: point.moment.tally.episodes),
     "reward": Measure(Point.mean_reward, ("reward", "steps")),
+    "cumulative_reward": Measure(lambda point: point.moment.tally.reward.high),
     "td_error": Measure(lambda point: point.mean_error(0), ("errors",)),
     "abs_td_error": Measure(lambda point: point.mean_error(1), ("errors",)),
     "rms_error": Measure(lambda p: rms_error(p.values, p.scene.known["truth"]), ("truth",)),
@@ -120,7 +125,7 @@ STEP_COLUMNS = {
     "state": Measure(lambda point: point.moment.transition.before.state),
     "action": Measure(lambda point: point.moment.transition.action),
     "reward": Measure(lambda point: point.moment.transition.reward),
-    "next_state": Measure(lambda point: point.scene.world.index(point.moment.outcome)),
+    "next_state": Measure(lambda point: point.world.index(point.moment.outcome)),
     "terminated": Measure(lambda point: point.moment.transition.terminated),
     "truncated": Measure(lambda point: point.moment.transition.truncated),
     "target": Measure(lambda point: point.moment.target),

@@ -43,10 +43,11 @@ class Task:
 
     def start(self, key: Array) -> Run:
         """Return a run that is about to take its first action."""
-        world, zero = self.world, jnp.int32(0)
+        zero = jnp.int32(0)
+        world = self.world.as_of(zero)
         streams, init_key = split_streams(key)
         state = world.reset(streams.reset_key(zero))
-        memory = jax.tree.map(jnp.asarray, self.agent.init(world.env, init_key))
+        memory = jax.tree.map(jnp.asarray, self.agent.init(self.world.env, init_key))
         sight = world.look(state)
         observation = sight.at(zero, zero)
         streams, act_key, _ = streams.agent_keys()
@@ -64,7 +65,7 @@ class Task:
         still = Transition(observation, action, real, observation, no, no)
         example = Moment(still, state, memory, real, real, real, tally, streams)
         notes, records = self.recorder.start(self.scene, example, self.slots)
-        row = sight.row if world.computes_rows() else None
+        row = sight.row if self.world.computes_rows() else None
         return close_keys(Run(streams, state, row, action, memory, tally, fault, notes, records))
 
     def step(self, run: Run) -> Run:
@@ -92,7 +93,8 @@ class Task:
 
     def _move(self, run: Run) -> tuple[Transition, Any, Any, Sight]:
         """Return the transition, the state it leads to, that after any reset, and its sight."""
-        world, (steps, episodes, _, length, *_) = self.world, run.tally
+        steps, episodes, _, length, *_ = run.tally
+        world, next_world = self.world.as_of(steps), self.world.as_of(steps + 1)
         row = world.index(run.state) if run.row is None else run.row
         before = Observation(
             clip(row, world.env.num_states), world.legal(run.state), steps, episodes
@@ -103,14 +105,14 @@ class Task:
         truncated = ~terminated & at_limit & self.scene.time_limited
         state = jax.lax.cond(
             terminated | truncated,
-            lambda: world.reset(run.streams.reset_key(episodes + 1)),
+            lambda: next_world.reset(run.streams.reset_key(episodes + 1)),
             lambda: outcome,
         )
         # After termination the agent is shown the next start state. It must ignore that
         # anyway, and its row is the one that `act` needs, so one load serves both.
-        shown = sight = world.look(state)
+        shown = sight = next_world.look(state)
         if self.scene.time_limited:
-            shown = jax.lax.cond(truncated, lambda: world.look(outcome), lambda: sight)
+            shown = jax.lax.cond(truncated, lambda: next_world.look(outcome), lambda: sight)
             sight = sight._replace(out_of_range=sight.out_of_range | shown.out_of_range)
         after = shown.at(steps + 1, episodes)
         transition = Transition(before, action, reward, after, terminated, truncated)

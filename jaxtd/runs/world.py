@@ -47,6 +47,9 @@ class World:
 
     env: Env
 
+    def as_of(self, step: Array) -> "World":
+        return World(self.env.as_of(step))
+
     def reset(self, key: Array) -> Any:
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.env.reset(key))
 

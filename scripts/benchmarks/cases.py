@@ -10,7 +10,7 @@ import jaxtd as td
 from examples.cliff import Cliff
 from examples.slippery_lake import SlipperyLake
 
-from . import numba_td, numba_workloads, workloads
+from . import numba_multistep, numba_td, numba_workloads, workloads
 
 AGENTS = {
     "sarsa": td.Sarsa,
@@ -111,28 +111,57 @@ class Case:
         """Return a case that compiles the same code."""
         return dataclasses.replace(self, episodes=1)
 
-    def with_jaxtd(self, engine):
+    def agent(self):
         alpha = td.vary(self.alphas, name="alpha")
         if self.power:
             alpha = td.schedules.Inverse(alpha, self.power)
-        agent = AGENTS[self.algorithm](alpha=alpha, gamma=self.gamma)
-        env, model = problem(self.problem)
-        predicts = self.algorithm in numba_td.PREDICTION
+        return AGENTS[self.algorithm](alpha=alpha, gamma=self.gamma)
+
+    def time_limit(self):
+        return problem(self.problem)[0].time_limit()
+
+    def with_jaxtd(self, engine):
+        (env, model), agent = problem(self.problem), self.agent()
+        predicts = agent.table == "v"
         ds = td.sweep(
             env, agent, episodes=self.episodes, runs=self.runs, engine=engine, device="cpu",
             record=("v",) if predicts else self.record, progress=False,
+            max_episode_steps=self.time_limit(),
         )  # fmt: skip
         learned = ds.v.isel(state=model.start_states[0]) if predicts else ds.mean_return
         return learned.values, ds.steps.values
 
     def with_numba(self):
-        env, model = problem(self.problem)
-        result = numba_td.sweep(
-            model, self.algorithm, self.alphas, episodes=self.episodes, runs=self.runs,
-            gamma=self.gamma, power=self.power, max_steps=env.time_limit() or 2**62,
+        result = self._numba_sweep(
+            problem(self.problem)[1], episodes=self.episodes, runs=self.runs, gamma=self.gamma,
+            max_steps=self.time_limit() or 2**62,
         )  # fmt: skip
-        predicts = self.algorithm in numba_td.PREDICTION
-        return result.start_value if predicts else result.mean_return, result.steps
+        return result.start_value if self.agent().table == "v" else result.mean_return, result.steps
+
+    def _numba_sweep(self, model, **options):
+        return numba_td.sweep(model, self.algorithm, self.alphas, power=self.power, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Beyond(Case):
+    """An agent by its class name, or Q-learning with "UCB", and one field of its own."""
+
+    field: str = ""
+    value: float = 0
+    limit: int | None = None
+
+    def agent(self):
+        own = {self.field: self.value}
+        if self.algorithm == "UCB":
+            own = {"policy": td.policies.UCB(**own)}
+        kind = getattr(td, self.algorithm, td.QLearning)
+        return kind(alpha=td.vary(self.alphas), gamma=self.gamma, **own)
+
+    def time_limit(self):
+        return self.limit or super().time_limit()
+
+    def _numba_sweep(self, model, **options):
+        return numba_multistep.sweep(model, self.algorithm, *self.alphas, self.value, **options)
 
 
 @dataclasses.dataclass(frozen=True)

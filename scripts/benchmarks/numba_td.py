@@ -272,8 +272,9 @@ def _prediction(algorithm, actions, masked, sample, step_size, scheduled, judged
     return one_run
 
 
-@functools.cache
-def _compile(algorithm, actions, outcomes, masked, noisy, scheduled, judged):
+def sampler(outcomes, noisy):
+    """Return the function that draws a step's outcome and reward."""
+
     @numba.njit(inline="always")
     def sample(cumulative, reward, noise, s, a, counter):
         k = 0
@@ -286,6 +287,13 @@ def _compile(algorithm, actions, outcomes, masked, noisy, scheduled, judged):
             counter, normal = _normal(counter)
             r += noise[s] * normal
         return counter, k, r
+
+    return sample
+
+
+@functools.cache
+def _compile(algorithm, actions, outcomes, masked, noisy, scheduled, judged):
+    sample = sampler(outcomes, noisy)
 
     @numba.njit(inline="always")
     def step_size(alpha, power, visits):

@@ -30,7 +30,7 @@ class Report:
         self.row(*["---"] * len(columns))
 
     def row(self, *cells):
-        print("|", " | ".join(map(_text, cells)), "|", flush=True)
+        print("|", " | ".join(map(text, cells)), "|", flush=True)
 
     def verdict(self, baseline, *timings):
         """Return a cell that says whether they all learned what `baseline` did."""
@@ -43,7 +43,7 @@ def ratio(timing, baseline):
     return f"{timing.rate / baseline.rate:.2f}×"
 
 
-def _text(cell):
+def text(cell):
     if isinstance(cell, float):
         return f"{cell:,.0f}" if cell >= 100 else f"{cell:.2f}" if cell < 10 else f"{cell:.1f}"
     return f"{cell:,}" if isinstance(cell, int) else cell

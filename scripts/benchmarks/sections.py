@@ -11,9 +11,9 @@ from examples.cliff import Cliff
 from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
-from .cases import FIGURE_ALPHAS, Case, Workload, asymptotic, interim, problem
+from .cases import FIGURE_ALPHAS, Beyond, Case, Workload, asymptotic, interim, problem
 from .measure import Timing, clock, in_new_process, time_case, time_work
-from .report import ratio
+from .report import ratio, text
 
 METHODS = numba_td.CONTROL[:3]
 BOOK_RUNS, TIMED_RUNS = 50_000, 2_000
@@ -98,6 +98,42 @@ def agents(report, scale):
     cases += [Case("random walk", name, 50_000, 100, (0.1,)) for name in numba_td.PREDICTION]
     cases += [Case("cliff", "q_learning", 2_000, 300, (1.0,), power=0.6)]
     _matrix(report, scale, "Agents", cases)
+
+
+BEYOND = [
+    *(("NStepSarsa", "n", n) for n in (4, 32, 512)),
+    *((name, "n", 4) for name in ("NStepExpectedSarsa", "TreeBackup", "NStepTD")),
+    *(("SarsaLambda", "lam", lam) for lam in (0.5, 0.9)),
+    *((f"{x}Lambda", "lam", 0.8) for x in ("Q", "TrueOnlineSarsa", "TD", "TrueOnlineTD")),
+    *(("DynaQ", "planning_steps", steps) for steps in (5, 50)),
+    ("MaxminQLearning", "tables", 4),
+    *((f"Differential{x}", "beta", 0.01) for x in ("Sarsa", "QLearning")),
+    ("UCB", "c", 2.0),
+]
+
+
+def beyond_cases(name, field, value):
+    """Return an agent on each of three problems. The cliff has Taxi's time limit."""
+    own = {"alphas": (0.1,), "field": field, "value": value, "limit": 200}
+    share = 1 / (2 + value / 2) if name == "DynaQ" else 1
+    for place, runs, episodes, gamma in [
+        ("cliff", 1_000, 300, 1.0),
+        ("Taxi", 256, 1_000, 1.0),
+        ("100,000 states", 64, 3_000, 1.0 if "Differential" in name else 0.9),
+    ]:
+        yield Beyond(place, name, runs, round(episodes * share), gamma=gamma, **own)
+
+
+def beyond(report, scale):
+    """n-step methods, traces, planning and the rest, on three problems."""
+    places = "Cliff", "Taxi", "100,000 states"
+    report.table("Numba's rate, the kernel's and their ratio", "Agent", *places, "Agrees")
+    for name, field, value in BEYOND:
+        cases = [case.scaled(scale) for case in beyond_cases(name, field, value)]
+        pairs = [(time_case(case, "numba"), time_case(case, "kernel")) for case in cases]
+        cells = (f"{text(a.rate)} / {text(b.rate)} / {ratio(b, a)}" for a, b in pairs)
+        verdicts = dict.fromkeys(report.verdict(*pair) for pair in pairs)
+        report.row(f"{name}, {field}={value}", *cells, ", ".join(verdicts))
 
 
 def problems(report, scale):
@@ -336,7 +372,7 @@ def memory(report, scale):
 SECTIONS = {
     section.__name__: section
     for section in (
-        baselines, figure, agents, problems, sizes, workloads, recording, measures, settings,
-        audit, cores, avx2, latency, memory,
+        baselines, figure, agents, beyond, problems, sizes, workloads, recording, measures,
+        settings, audit, cores, avx2, latency, memory,
     )
 }  # fmt: skip

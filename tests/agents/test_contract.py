@@ -8,7 +8,7 @@ from agent_reference import LEGAL
 from users_agents import DynaQ, QSigma, SarsaLambda
 
 import jaxtd as td
-from jaxtd.cli.parsing import built_in_agents
+from jaxtd.cli.agents import built_in_agents
 from jaxtd.policies import EpsilonGreedy, Greedy, Softmax
 from jaxtd.schedules import Exponential, Inverse, Linear
 

@@ -7,7 +7,7 @@ import pytest
 from sweep_problems import Pays, Treadmill, assert_same_bits, paying
 
 import jaxtd as td
-from jaxtd.cli.parsing import built_in_agents
+from jaxtd.cli.agents import built_in_agents
 from jaxtd.schedules import Exponential, Inverse, Linear
 
 NEAR_1000 = paying(lambda key: 1000.0 + 10 * jax.random.bernoulli(key, 0.1))

@@ -31,7 +31,7 @@ def one_run(agent, engine, env=TANGLE, steps=1_500, max_episode_steps=12):
 class ShowsCoin:
     """Reports which table was updated, in place of the TD error."""
 
-    def move(self, table, entry, target, when):
+    def move(self, table, entry, target, when, weight=None):
         return super().move(table, entry, target, when)._replace(error=entry[1])
 
 
@@ -185,7 +185,7 @@ def test_double_q_breaks_ties_in_its_target_evenly(engine):
             table = super().init(env, key)
             # Whichever table chooses in state 1 has a tie, and the other tells the two apart.
             rows = np.float32([[1, 1, 0, -1], [0, -1, 1, 1]])
-            return table._replace(values=table.values.at[1].set(rows))
+            return table.replace(values=table.values.at[1].set(rows))
 
     env = td.envs.TabularMDP.from_outcomes([[[(1, 1, 0, False)]], [[(1, 0, 0, True)]] * 4])
     ds = td.sweep(env, Primed(alpha=1), steps=1, runs=2_000, engine=engine)

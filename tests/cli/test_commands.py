@@ -10,7 +10,8 @@ import xarray as xr
 
 import jaxtd as td
 from jaxtd.cli import main
-from jaxtd.cli.parsing import build_agents, build_env, built_in_agents, parse_grid
+from jaxtd.cli.agents import build_agents, built_in_agents
+from jaxtd.cli.parsing import build_env, parse_grid
 from jaxtd.figures import FIGURES
 
 CLIFF = "sweep cliff-walking --agent sarsa --runs 8"

@@ -20,6 +20,8 @@ LISTED = 16
 """Longer arrays, and longer lists that a function holds, are given by a checksum."""
 DEEPEST_IN_A_FUNCTION = 6
 """What a function holds may hold that function."""
+FITTED = "_large_steps", "_room"
+"""Fields that a job sets, and that change no result."""
 
 
 def describe(value: Any, depth: float = math.inf) -> Any:
@@ -33,7 +35,7 @@ def describe(value: Any, depth: float = math.inf) -> Any:
         together = {"coordinate": value.coordinate} if value.coordinate else {}
         return {"vary": value.name, "values": value.shown, **together}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if field.name != "_large_steps"]
+        names = [field.name for field in dataclasses.fields(value) if field.name not in FITTED]
         return {"class": type(value).__name__} | {x: inner(getattr(value, x, None)) for x in names}
     if isinstance(value, Mapping | list | tuple):
         items: Any = list(map(inner, value.values() if isinstance(value, Mapping) else value))

@@ -1,9 +1,8 @@
-"""What the built-in agents share: their fields, their table and the step towards a target."""
+"""What agents share: their fields, choosing by a policy, and the step towards a target."""
 
-import abc
 import dataclasses
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,27 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxtd.agents.draws import uniform_from
+from jaxtd.agents.table import Entry, Table, table_in
 from jaxtd.core import Agent, Env, Observation, Transition, Update
 from jaxtd.core.fields import require_between
 from jaxtd.core.grids import Vary
-from jaxtd.core.keys import random_word
-from jaxtd.core.sums import Sum
-from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy
+from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 
 DEFAULT_EPSILON = 0.1
-SMALL_STEP = np.float32(0.001)
-"""Below this α, float32 would round away too much of an update, so the error is carried."""
 
-
-class Table(NamedTuple):
-    """Estimates, with what else the step size needs."""
-
-    values: Array
-    visits: Array | None
-    """How often each was updated, if a schedule counts that."""
-    remainders: Array | None
-    """What rounding has dropped from each, if steps may be small."""
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def _as_number_or_table(value: Any) -> Any:
@@ -47,8 +36,11 @@ def _as_number_or_table(value: Any) -> Any:
     return table.astype(np.float32)
 
 
-class TabularAgent(Agent):
-    """An agent that follows a policy and moves table entries towards targets."""
+class TDAgent(Agent):
+    """An agent that follows a policy and moves estimates towards targets. Subclasses give `learn`.
+
+    Its memory is a table from `new_table`, or a tuple that starts with one.
+    """
 
     _: KW_ONLY
     alpha: float | Schedule
@@ -74,14 +66,23 @@ class TabularAgent(Agent):
         """Return the policy that chooses the actions."""
         return self.policy or EpsilonGreedy(self.epsilon)
 
-    @abc.abstractmethod
     def options(self, memory: Any, observation: Observation) -> Options:
         """Return what a policy needs to choose in this state."""
+        table, state = table_in(memory), observation.state
+        counts = None if table.visits is None else table.visits[state]
+        visits = None if counts is None else counts.sum()
+        return Options(
+            state, table.at(state), observation.legal, clock(observation, visits), counts
+        )
 
     def act(self, memory: Any, observation: Observation, key: Array) -> Array:
         return self.behaviour().sample(self.options(memory, observation), uniform_from(key))
 
     def init(self, env: Env, key: Array) -> Any:
+        return self.new_table(env)
+
+    def new_table(self, env: Env) -> Table:
+        """Return a table of `initial_value`."""
         shape = (env.num_states, env.num_actions) if self.table == "q" else (env.num_states,)
         if jnp.shape(self.initial_value) not in ((), shape):
             raise ValueError(
@@ -91,60 +92,56 @@ class TabularAgent(Agent):
         for field in dataclasses.fields(self):
             if isinstance(policy := getattr(self, field.name), Policy):
                 policy.check_shape(env.num_states, env.num_actions)
-        visits = jnp.zeros(shape, jnp.int32) if counts_visits(self) else None
-        remainders = None if self._large_steps else jnp.zeros(shape, jnp.float32)
+        counted = counts_visits(self) or counts_actions(self)
+        visits = jnp.zeros(shape, jnp.int32) if counted else None
+        fine = (None, None) if self._large_steps else (jnp.zeros(shape, jnp.float32), jnp.bool_(0))
         start = jnp.asarray(self.initial_value)
         start = jnp.where(jnp.isnan(start), 0, start) if start.ndim else start
-        return Table(jnp.full(shape, start, jnp.float32), visits, remainders)
+        return Table(jnp.full(shape, start, jnp.float32), visits, *fine)
 
     def values(self, memory: Any) -> Array:
-        return memory.values
+        return table_in(memory).whole()
+
+    def blank_transition(self, env: Env) -> Transition:
+        """Return a transition of zeros, to give the shapes of what a memory will hold."""
+        zero, no = jnp.int32(0), jnp.bool_(False)
+        seen = Observation(zero, jnp.ones(env.num_actions, bool), zero, zero)
+        return Transition(seen, zero, jnp.float32(0), seen, no, no)
+
+    def entry_of(self, transition: Transition) -> Entry:
+        """Return (S, A), or in prediction (S,)."""
+        return (transition.before.state, transition.action)[: 2 if self.table == "q" else 1]
 
     def target(self, transition: Transition, next_value: Array) -> Array:
         """Return R + γ × next_value, or R alone after termination."""
         reward = transition.reward
         return jnp.where(transition.terminated, reward, reward + self.gamma * next_value)
 
-    def visit(self, table: Table, entry: Any, when: Observation) -> tuple[Table, Array]:
-        """Count a visit to an entry, and return its step size."""
-        if table.visits is None:
-            return table, value_at(self.alpha, clock(when, None))
-        alpha = value_at(self.alpha, clock(when, table.visits[entry]))
-        return table._replace(visits=table.visits.at[entry].add(1)), alpha
+    def visit(self, table: AnyTable, entry: Entry, when: Observation) -> tuple[AnyTable, Array]:
+        """Count a visit to an entry. Return the table to go on with, and α."""
+        return self.step_size(*table.counted(entry), when)
+
+    def step_size(
+        self, table: AnyTable, visits: Array | None, when: Observation
+    ) -> tuple[AnyTable, Array]:
+        """Do as `visit` does for an entry with so many earlier `visits`, and count nothing."""
+        alpha = value_at(self.alpha, clock(when, visits))
+        return table.stepping_by(alpha), alpha
 
     def move(
-        self, table: Table, entry: Any, target: Array, when: Observation, weight: Any = None
+        self, table: Table, entry: Entry, target: Array, when: Observation, weight: Any = None
     ) -> Update:
         """Apply estimate ← estimate + α × weight × (target − estimate)."""
         table, alpha = self.visit(table, entry, when)
-        error = target - table.values[entry]
-        table, value = shifted(
-            table, entry, (alpha if weight is None else alpha * weight) * error, alpha
-        )
-        return Update(table, target, error, value)
+        error = target - table.at(entry)
+        table = table.add(entry, (alpha if weight is None else alpha * weight) * error)
+        return Update(table, target, error, table.at(entry))
 
-
-def shifted(table: Table, entry: Any, step: Array, alpha: Array) -> tuple[Table, Array]:
-    """Add `step` to an entry, and return its new value too."""
-    if table.remainders is None:
-        value = (table.values[entry] + step).astype(jnp.float32)
-    else:
-        old = Sum(table.values[entry], table.remainders[entry])
-        value, remainder = old.add_carrying_if(alpha < SMALL_STEP, step.astype(jnp.float32))
-        table = table._replace(remainders=table.remainders.at[entry].set(remainder))
-    return table._replace(values=table.values.at[entry].set(value)), value
+    def _fitted_fields(self) -> dict[str, Any]:
+        """Return the fields to change for a job, in which they are plain numbers or `Column`s."""
+        return {}
 
 
 def clock(observation: Observation, visits: Array | None) -> Clock:
     """Return the counts that schedules follow."""
     return Clock(observation.step, observation.episode, visits)
-
-
-def uniform_from(key: Array) -> Array:
-    """Return a number in [0, 1) from the top 24 bits of a key's random word."""
-    return (random_word(key) >> 8).astype(jnp.float32) * 2.0**-24
-
-
-def coin_from(key: Array) -> Array:
-    """Return 0 or 1 from a bit that `uniform_from` leaves unused."""
-    return (random_word(key) & 1).astype(jnp.int32)

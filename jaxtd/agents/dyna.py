@@ -1,0 +1,117 @@
+"""Planning with a learned model: Dyna-Q and Dyna-Q+ (sections 8.2 and 8.3)."""
+
+from dataclasses import KW_ONLY
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtd.agents.bootstrapping import Bootstrapping
+from jaxtd.agents.control import QLearning
+from jaxtd.agents.draws import below, uniform_of, word_from
+from jaxtd.agents.shelf import Shelf
+from jaxtd.agents.table import Table
+from jaxtd.core import Env, Transition, Update
+from jaxtd.core.conform import clip
+from jaxtd.core.fields import checked_size, require_between
+from jaxtd.policies import pick_among
+
+MOST_PLANNING_STEPS = 10**6
+
+
+class Outcome(NamedTuple):
+    """What an action did when it was last taken."""
+
+    state: Array
+    reward: Array
+    step: Array
+    """The number of that step, from 1. It is 0 if the action was never taken."""
+    flags: Array
+    """Whether the episode terminated, then the next state's mask if there are masks."""
+
+
+class Model(NamedTuple):
+    outcomes: Shelf
+    visited: Shelf
+    """The first `size` hold a state, and a mask of the actions to plan with there."""
+    places: Array
+    """Each state's place among those, from 1."""
+    size: Array
+
+
+class Memory(NamedTuple):
+    table: Table
+    model: Model
+
+
+class DynaQ(QLearning):
+    """Q-learning on each real step, and then on `planning_steps` that the model recalls.
+
+    Planning draws a visited state, then an action tried there, and takes its latest outcome.
+    With κ > 0 this is Dyna-Q+: an action last taken τ steps ago earns κ √τ more in planning, and
+    one never taken is modelled as staying put with no reward.
+    """
+
+    _: KW_ONLY
+    planning_steps: int = 50
+    kappa: float = 0.0
+
+    def __check_init__(self) -> None:
+        steps = checked_size("planning_steps", self.planning_steps, 0, MOST_PLANNING_STEPS)
+        object.__setattr__(self, "planning_steps", steps)
+        require_between("kappa", self.kappa, 0)
+
+    def init(self, env: Env, key: Array) -> Memory:
+        states, actions, zero = env.num_states, env.num_actions, jnp.int32(0)
+        flags = jnp.zeros(1 + actions * env._masks_actions(), bool)
+        outcomes = Shelf.of(Outcome(zero, jnp.float32(0), zero, flags), states, actions)
+        visited = Shelf.of((zero, jnp.zeros(actions, bool)), states)
+        model = Model(outcomes, visited, jnp.zeros(states, jnp.int32), zero)
+        return Memory(self.new_table(env), model)
+
+    def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
+        update = Bootstrapping.learn(self, memory.table, transition, key)
+        model = self._noted(memory.model, transition)
+
+        def plan(number: Array, table: Table) -> Table:
+            imagined = self._recall(model, transition, key, number)
+            entry, ahead = self.entry_of(imagined), self.look_ahead(table, imagined, key)
+            visits = None if table.visits is None else jnp.maximum(table.visits[entry] - 1, 0)
+            table, alpha = self.step_size(table, visits, transition.before)
+            target = self.target(imagined, self.next_value(ahead))
+            return table.add(entry, alpha * (target - table.at(entry)))
+
+        table = jax.lax.fori_loop(0, self.planning_steps, plan, update.memory)
+        value = table.at(self.entry_of(transition))
+        return update._replace(memory=Memory(table, model), value=value)
+
+    def _noted(self, model: Model, transition: Transition) -> Model:
+        before, action, reward, after, terminated, _ = transition
+        new = model.places[before.state] == 0
+        place = jnp.where(new, model.size + 1, model.places[before.state])
+        slot = clip(place - 1, len(model.places))
+        known = model.visited.get(slot)[1] | (jnp.arange(len(before.legal)) == action)
+        known |= before.legal & (self.kappa > 0)
+        flags = jnp.append(terminated, after.legal)[: model.outcomes.leaves[-1].size]
+        outcome = Outcome(after.state, reward, after.step, flags)
+        return Model(
+            model.outcomes.put((before.state, action), outcome),
+            model.visited.put(slot, (before.state, known)),
+            model.places.at[before.state].set(place),
+            model.size + new,
+        )
+
+    def _recall(self, model: Model, now: Transition, key: Array, number: Array) -> Transition:
+        states, actions = len(model.places), len(now.before.legal)
+        slot = below(word_from(key, 2 * number), model.size)
+        state, known = model.visited.get(clip(slot, states))
+        state = clip(state, states)
+        action = clip(pick_among(known, uniform_of(word_from(key, 2 * number + 1))), actions)
+        after, reward, step, flags = model.outcomes.get((state, action))
+        after = clip(jnp.where(step > 0, after, state), states)
+        legal = jnp.where(step > 0, flags[1:], known) if len(flags) > 1 else now.after.legal
+        reward += self.kappa * jnp.sqrt((now.after.step - step).astype(jnp.float32))
+        before = now.before._replace(state=state, legal=known)
+        seen = now.after._replace(state=after, legal=legal)
+        return Transition(before, action, reward, seen, flags[0], jnp.bool_(False))
