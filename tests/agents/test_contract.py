@@ -16,9 +16,11 @@ TANGLE = ref.tangle()
 
 
 BUILT_IN = list(built_in_agents().values())
-OFF_POLICY = td.QLearning, td.DoubleQLearning, DynaQ
-ON_POLICY = td.Sarsa, td.ExpectedSarsa, td.DoubleExpectedSarsa, QSigma, SarsaLambda
+ON_POLICY = "Sarsa", "QSigma"
 SETTINGS = {"alpha": td.vary([0, 0.02]), "gamma": 0.5, "initial_value": 1.0}
+# Planning with the latest outcome alone is biased in a world as random as this.
+OWN = {td.DynaQ: {"planning_steps": 1}, td.MaxminQLearning: {"tables": 2}}
+OWN |= dict.fromkeys([td.DifferentialSarsa, td.DifferentialQLearning], {"gamma": 1.0})
 
 
 @pytest.fixture(scope="module", params=[*BUILT_IN, QSigma, SarsaLambda, DynaQ])
@@ -26,9 +28,11 @@ def kind(request):
     return request.param
 
 
-def sweep(kind, engine, **options):
-    options = {"steps": 8_000, "runs": 16, "record": kind.table} | options
-    ds = td.sweep(TANGLE, kind(**SETTINGS), max_episode_steps=9, engine=engine, **options)
+def sweep(kind, engine, runs=16):
+    record = kind.table, {"held": lambda episode: episode.values}
+    options = {"steps": 8_000, "every": 8_000, "max_episode_steps": 9, "record": record}
+    agent = kind(**SETTINGS | OWN.get(kind, {}))
+    ds = td.sweep(TANGLE, agent, runs=runs, engine=engine, **options)
     assert ds.attrs["engine"] == engine
     return ds
 
@@ -50,9 +54,7 @@ def test_every_legal_entry_is_learned(kind, ds):
 
 def test_illegal_entries_are_never_touched(kind, ds):
     """The result's NaN would hide that, so this reads the table as the agent holds it."""
-    record = {"held": lambda episode: episode.values}
-    held = sweep(kind, ds.attrs["engine"], record=record, every=8_000).held
-    touched = (held.sel(alpha=0.02) != 1).any(["run", "step"])
+    touched = (ds.held.sel(alpha=0.02) != 1).any(["run", "step"])
     np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
 
 
@@ -61,10 +63,12 @@ def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
     if kind.table == "v":
         np.testing.assert_allclose(learned, td.exact.evaluate(TANGLE, gamma=0.5).v, atol=0.1)
         return
-    # A new agent that is in neither list may learn either set of values.
-    epsilons = [0] if kind in OFF_POLICY else [0.1] if kind in ON_POLICY else [0, 0.1]
-    solutions = [td.exact.solve(TANGLE, 0.5, epsilon) for epsilon in epsilons]
-    exact = min(solutions, key=lambda x: abs(learned - x.q)[x.policy > 0.5].max())
+    epsilon = 0.1 * any(word in kind.__name__ for word in ON_POLICY)
+    if "Differential" in kind.__name__:
+        rate = td.exact.reward_rate(TANGLE, q=learned)
+        assert rate == pytest.approx(td.exact.best_reward_rate(TANGLE), abs=0.01)
+        return
+    exact = td.exact.solve(TANGLE, 0.5, epsilon)
     taken = exact.policy > 0.5
     np.testing.assert_allclose(learned[taken], exact.q[taken], atol=0.1)
 

@@ -11,7 +11,10 @@ from jaxtd.cli.agents import built_in_agents
 from jaxtd.schedules import Exponential, Inverse, Linear
 
 NEAR_1000 = paying(lambda key: 1000.0 + 10 * jax.random.bernoulli(key, 0.1))
-every_agent = pytest.mark.parametrize("kind", built_in_agents().values())
+DISCOUNTING = [kind for name, kind in built_in_agents().items() if "differential" not in name]
+OWN = {td.DynaQ: ({"planning_steps": 2}, 3), td.MaxminQLearning: ({"tables": 1}, 1)}
+"""Fields of an agent's own, and the updates that its table then gets in a step."""
+OWN |= dict.fromkeys([td.DoubleQLearning, td.DoubleExpectedSarsa], ({}, 0.5))
 
 
 def table_of(env, agent, **options):
@@ -25,12 +28,21 @@ def test_one_over_n_gives_the_sample_mean(kind):
     assert table == pytest.approx(ds.mean_return.item(), rel=1e-6)
 
 
-@every_agent
+@pytest.mark.parametrize("kind", DISCOUNTING)
 def test_steps_below_the_tables_last_place_add_up(kind):
     alphas, n = np.array([1e-9, 1e-6, 0.5]), 1_000_000
-    _, table = table_of(Pays(), kind(alpha=td.vary(alphas), initial_value=1.03), episodes=n)
-    updates = n / 2 if "Double" in kind.__name__ else n
-    np.testing.assert_allclose(table, 1 + 0.03 * (1 - alphas) ** updates, rtol=1e-6)
+    own, updates = OWN.get(kind, ({}, 1))
+    agent = kind(alpha=td.vary(alphas), initial_value=1.03, **own)
+    table = table_of(Pays(), agent, episodes=n)[1]
+    np.testing.assert_allclose(table, 1 + 0.03 * (1 - alphas) ** (n * updates), rtol=1e-6)
+
+
+def test_a_differential_value_and_its_rate_add_up_too():
+    """With one state, δ = 1 − R̄, so the value gains α/β of what R̄ does."""
+    alphas, n = np.array([1e-9, 1e-6]), 1_000_000
+    agent = td.DifferentialSarsa(alpha=td.vary(alphas), beta=1e-6, initial_value=1.03)
+    expected = 1.03 + alphas / 1e-6 * (1 - (1 - 1e-6) ** n)
+    np.testing.assert_allclose(table_of(Pays(), agent, episodes=n)[1], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("engine", ["kernel", "xla"])

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import subprocess
@@ -115,6 +116,32 @@ def test_sweep_shapes(jaxtd, tmp_path, options, dims):
     jaxtd(f"{CLIFF} {options}")
     assert set(td.load("out/sweep.nc").mean_return.dims) - {"agent", "run"} == dims
     assert (tmp_path / "out/sweep.png").exists()
+
+
+def test_every_field_of_every_agent_has_an_option(jaxtd):
+    offered = jaxtd("sweep --help").split()
+    for kind in built_in_agents().values():
+        for field in (x.name for x in dataclasses.fields(kind) if x.name[0] != "_"):
+            assert f"--{field.replace('_', '-')}" in offered
+
+
+def test_fields_go_to_the_agents_that_have_them(jaxtd):
+    jaxtd(
+        "sweep dyna-maze --agent n-step-sarsa,sarsa-lambda --alpha 0.5 --n 1,4 --lam 0.9 "
+        "--trace replacing,Accumulating --policy softmax=0.1,1 --steps 300 --runs 4"
+    )
+    saved = td.load("out/sweep.nc")
+    kinds = [f"sarsa-lambda trace={word}" for word in ("replacing", "accumulating")]
+    assert saved.agent.values.tolist() == ["n-step-sarsa", *kinds]
+    agent = td.NStepSarsa(alpha=0.5, n=4, policy=td.policies.Softmax(0.1))
+    expected = td.sweep(td.envs.DynaMaze(), agent, steps=300, runs=4)
+    chosen = saved.sel(agent="n-step-sarsa", n=4, temperature=0.1)
+    np.testing.assert_array_equal(chosen.episodes, expected.episodes)
+
+
+def test_a_task_that_never_ends_is_scored_by_its_reward(jaxtd):
+    jaxtd("sweep access-control --agent differential-sarsa --alpha 0.01 --beta 0.01 --steps 50000")
+    assert 2.3 < pd.read_csv("out/sweep.csv")["mean"].item() / 50_000 < 2.65
 
 
 def test_record_keeps_every_run(jaxtd):

@@ -35,6 +35,8 @@ ENVS = {
     "cliff": CliffWalking,
     "windy": lambda: WindyGridworld(king_moves=True, stay=True, stochastic_wind=True),
     "walk": lambda: RandomWalk(7, right_probability=0.3, left_reward=-1),
+    "maze": td.envs.DynaMaze,
+    "queue": td.envs.AccessControl,
     "bias": MaximizationBias,
     "map": lambda: GridWorld("S.aG\n.#.H\nS..S", slip=0.2, rewards={"a": 0.5}, wind=[0, 0, 1, -1]),
     "masked mdp": lambda: TabularMDP(random_model(6, 35, 5, masked=True)),

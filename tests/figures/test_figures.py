@@ -1,8 +1,8 @@
 """The figures against Sutton and Barto, Reinforcement Learning: An Introduction, 2nd edition.
 
-"Book" values were read off its figures. "Simulated" ones are means of 40,000 runs of a separate
-implementation. A sampled value may be off by Z standard errors of the difference, plus the
-error of reading or rounding.
+"Book" values were read off its figures. "Simulated" ones are means of `their_runs` runs of a
+separate implementation. A sampled value may be off by Z standard errors of the difference, plus
+the error of reading or rounding.
 """
 
 import functools
@@ -43,6 +43,8 @@ def test_every_figure_draws_and_has_complete_numbers(name):
     figure.draw_without_rendering()
     assert all(ax.has_data() for ax in figure.axes)
     assert "QUICK" not in figure.get_supxlabel()
+    # Runs that overflow leave no mean.
+    table = table[table.diverged == 0] if name == "12.6" else table
     assert len(table) and table.notna().all(axis=None)
 
 
@@ -149,6 +151,57 @@ def test_maximization_bias(agent, simulated):
     rows = curve.loc[[1, 10, 20, 50, 100, 150, 200, 300]]
     assert_agrees(rows, simulated, their_runs=40_000, reading=0.05)
     np.testing.assert_allclose(curve.exact, 5)
+
+
+def test_figure_7_2():
+    table = numbers("7.2").round({"alpha": 6}).set_index(["alpha", "n"])
+    simulated = {
+        0.1: [0.506, 0.470, 0.413, 0.347, 0.322, 0.447, 0.565],
+        0.4: [0.412, 0.310, 0.262, 0.315, 0.416, 0.640, 0.720],
+        0.8: [0.345, 0.316, 0.387, 0.477, 0.571, 0.734, 0.789],
+    }
+    for alpha, errors in simulated.items():
+        rows = table.loc[alpha].loc[[1, 2, 4, 8, 16, 64, 512]]
+        assert_agrees(rows, errors, their_runs=5_000, reading=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "alpha", "simulated"),
+    [
+        ("12.6", 0.1, [0.481, 0.396, 0.343]),
+        ("12.6", 0.4, [0.333, 0.272, 0.397]),
+        ("12.8", 0.1, [0.482, 0.402, 0.352, 0.565]),
+        ("12.8", 0.4, [0.338, 0.253, 0.290, 0.720]),
+    ],
+)
+def test_figures_12_6_and_12_8(name, alpha, simulated):
+    table = numbers(name).round({"alpha": 6}).set_index(["alpha", "lam"]).loc[alpha]
+    rows = table.loc[[0.4, 0.8, 0.9, 1][: len(simulated)]]
+    assert_agrees(rows, simulated, their_runs=5_000, reading=5e-4)
+
+
+def test_td_lambda_diverges_only_when_both_are_large():
+    table = numbers("12.6")
+    assert (table.query("lam <= 0.4 or alpha <= 0.02").diverged == 0).all()
+    assert (table.query("lam >= 0.95 and alpha >= 0.5").diverged > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("planning_steps", "simulated"),
+    [
+        (0, [868.7, 686, 508, 268, 131, 17.8]),
+        (5, [868.7, 149, 62.2, 23.3, 17.1, 16.8]),
+        (50, [868.7, 39.4, 17.6, 17.1, 17.0, 16.7]),
+    ],
+)
+def test_figure_8_2(planning_steps, simulated):
+    curve = numbers("8.2", "planning_steps", "episode").loc[planning_steps]
+    assert_agrees(curve.loc[[1, 2, 3, 5, 10, 50]], simulated, their_runs=40_000, reading=0.05)
+
+
+def test_dyna_q_plus_is_ahead_after_the_block():
+    later = numbers("8.4", "step", "agent").loc[3_000]
+    assert later.low["Dyna-Q+"] > later.high["Dyna-Q"]
 
 
 def test_figure_6_3(tmp_path, monkeypatch):
