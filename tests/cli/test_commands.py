@@ -141,7 +141,7 @@ def test_fields_go_to_the_agents_that_have_them(jaxtd):
 
 def test_a_task_that_never_ends_is_scored_by_its_reward(jaxtd):
     jaxtd("sweep access-control --agent differential-sarsa --alpha 0.01 --beta 0.01 --steps 50000")
-    assert 2.3 < pd.read_csv("out/sweep.csv")["mean"].item() / 50_000 < 2.65
+    assert 2.3 < pd.read_csv("out/sweep.csv")["mean"].item() < 2.65
 
 
 def test_record_keeps_every_run(jaxtd):
