@@ -37,6 +37,7 @@ from jaxtd.sweeps.plan.request import parse_request
 ALPHA = td.vary([0.1, 0.7])
 AGENTS = {
     **{kind.__name__: kind(alpha=ALPHA) for kind in built_in_agents().values()},
+    "TDLambda": td.TDLambda(alpha=td.vary([0.02, 0.1])),  # It diverges with larger steps.
     "Sarsa, softmax, 1/n": td.Sarsa(alpha=Inverse(clock="visit"), policy=Softmax(1.0)),
 }
 ENVIRONMENTS = {

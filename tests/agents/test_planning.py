@@ -80,6 +80,12 @@ def test_planning_draws_a_visited_state_and_then_one_of_its_actions(kappa, tried
     np.testing.assert_array_equal(shares > 0, [*np.greater(tried, 0), [False] * 3])
 
 
+def test_planning_finds_the_exact_values_of_a_certain_world():
+    agent, maze = td.DynaQ(alpha=0.5, gamma=0.95, epsilon=1, planning_steps=2), td.envs.DynaMaze()
+    q, exact = td.sweep(maze, agent, steps=50_000).q.sel(run=0), td.exact.solve(maze, 0.95).q
+    np.testing.assert_allclose(q, np.nan_to_num(exact), atol=1e-5)
+
+
 @both_engines
 def test_maxmin(engine):
     q, steps = learn(watched(td.MaxminQLearning)(alpha=0.3, gamma=0.9, tables=3, **Q), engine)

@@ -128,15 +128,15 @@ def test_every_field_of_every_agent_has_an_option(jaxtd):
 def test_fields_go_to_the_agents_that_have_them(jaxtd):
     jaxtd(
         "sweep dyna-maze --agent n-step-sarsa,sarsa-lambda --alpha 0.5 --n 1,4 --lam 0.9 "
-        "--trace replacing,Accumulating --policy softmax=0.1,1 --steps 300 --runs 4"
+        "--trace replacing,Accumulating --policy softmax=0.1,1 --episodes 3 --runs 4"
     )
     saved = td.load("out/sweep.nc")
     kinds = [f"sarsa-lambda trace={word}" for word in ("replacing", "accumulating")]
     assert saved.agent.values.tolist() == ["n-step-sarsa", *kinds]
     agent = td.NStepSarsa(alpha=0.5, n=4, policy=td.policies.Softmax(0.1))
-    expected = td.sweep(td.envs.DynaMaze(), agent, steps=300, runs=4)
+    expected = td.sweep(td.envs.DynaMaze(), agent, episodes=3, runs=4)
     chosen = saved.sel(agent="n-step-sarsa", n=4, temperature=0.1)
-    np.testing.assert_array_equal(chosen.episodes, expected.episodes)
+    np.testing.assert_array_equal(chosen.steps, expected.steps)
 
 
 def test_a_task_that_never_ends_is_scored_by_its_reward(jaxtd):

@@ -120,7 +120,7 @@ def test_a_fault_in_the_start_or_the_finish_is_caught(stage, monkeypatch):
     class Floored(td.TD0):
         def init(self, env, key):
             table = super().init(env, key)
-            return table._replace(values=jnp.floor(table.values)) if stage == "init" else table
+            return table.replace(values=jnp.floor(table.values)) if stage == "init" else table
 
         def values(self, memory):
             return jnp.floor(memory.values) if stage == "values" else memory.values
