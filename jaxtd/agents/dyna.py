@@ -104,10 +104,11 @@ class DynaQ(QLearning):
 
     def _recall(self, model: Model, now: Transition, key: Array, number: Array) -> Transition:
         states, actions = len(model.places), len(now.before.legal)
-        slot = below(word_from(key, 2 * number), model.size)
-        state, known = model.visited.get(clip(slot, states))
+        word = word_from(key, number)
+        state, known = model.visited.get(clip(below(word, model.size), states))
         state = clip(state, states)
-        action = clip(pick_among(known, uniform_of(word_from(key, 2 * number + 1))), actions)
+        # Choosing the state used the whole part of word × size / 2³², which leaves the fraction.
+        action = clip(pick_among(known, uniform_of(word * model.size.astype(jnp.uint32))), actions)
         after, reward, step, flags = model.outcomes.get((state, action))
         after = clip(jnp.where(step > 0, after, state), states)
         legal = jnp.where(step > 0, flags[1:], known) if len(flags) > 1 else now.after.legal

@@ -21,10 +21,12 @@ from jaxtd.kernel.front.arrays import (
 from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call, Rule
 from jaxtd.kernel.front.loops import while_loop
-from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, Place
+from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, UNROLLED, Place
 from jaxtd.kernel.middle.nodes import Node
 
 MOST_UNROLLED_TRIPS = 16
+MOST_UNROLLED_WRITES = 2
+"""The same for a loop that changes a table."""
 
 
 def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
@@ -160,8 +162,12 @@ def _case(call: Call, selector: Array) -> list[Array]:
 
 def _while(call: Call, *initial: Array) -> list[Array]:
     test, body = call.op.regions
+    # JAX passes a loop's constants round with the values that change.
+    changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
+    # Unrolled, each read of a table would be compared with every write before it.
+    writes = any(isinstance(initial[k], Stored) and initial[k].size > UNROLLED for k in changing)
     arrays, nodes_before = list(initial), len(call.graph.nodes)
-    for _ in range(MOST_UNROLLED_TRIPS + 1):
+    for _ in range((MOST_UNROLLED_WRITES if writes else MOST_UNROLLED_TRIPS) + 1):
         go = call.run(test, arrays)[0].item()
         if go.is_(False):
             return arrays
@@ -169,8 +175,6 @@ def _while(call: Call, *initial: Array) -> list[Array]:
             break
         arrays = call.run(body, arrays)
 
-    # JAX passes a loop's constants round with the values that change.
-    changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
     tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
         x if k in changing else set_aside(call.place, x, tables) for k, x in enumerate(initial)

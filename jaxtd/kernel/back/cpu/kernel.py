@@ -17,10 +17,14 @@ from jaxtd.kernel.middle.nodes import MEMORY, buffer_of, everything
 
 FIRST_CACHE = 2**15
 """Tables that every step rewrites should fit in it, for all lanes."""
+SECOND_CACHE = 800_000
+"""The part of it that the lanes' own tables should keep to, if one register's can."""
 MOST_OPERATIONS = (6000, 2000)
 """In a step that gets a second and a third register of runs. A longer one hides its own waits."""
 MOST_SCALARS = 20
 """In a state that gets a third. More would only be moved to and from the stack."""
+MOST_ACCESSES = 20
+"""A step with more loads and stores is bound by them, so it gains little from another register."""
 
 
 class CpuKernel:
@@ -70,8 +74,12 @@ def _widths(traced: Lane, cpu: Cpu) -> list[int]:
     """Return the numbers of lanes that are worth compiling for."""
     nodes = list(everything(traced.roots()))
     registers = 1 + sum(len(nodes) <= most for most in MOST_OPERATIONS)
-    if len(traced.changes) > MOST_SCALARS:
+    busy = sum(x.op in ("load", "store") for x in traced.step.nodes) > MOST_ACCESSES
+    if busy or len(traced.changes) > MOST_SCALARS:
         registers = min(registers, 2)
+    read = {buffer_of(x.args[0]) for x in nodes if x.op == "load"}
+    if fitting := SECOND_CACHE // max(sum(x.bytes for x in read if x.per_run) * cpu.lanes, 1):
+        registers = min(registers, max(fitting, 1 if busy else 2))
     loops = [x.detail for x in traced.step.nodes if x.op == "loop" and x.args[0].constant]
     swept = {
         buffer_of(x) for loop in loops if loop.count for x in loop.carried if x.dtype == MEMORY
