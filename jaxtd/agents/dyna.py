@@ -1,8 +1,9 @@
 """Planning with a learned model: Dyna-Q and Dyna-Q+ (sections 8.2 and 8.3)."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -24,11 +25,12 @@ class Outcome(NamedTuple):
     """What an action did when it was last taken."""
 
     state: Array
+    """The next state, or −1 if the episode terminated."""
     reward: Array
-    step: Array
-    """The number of that step, from 1. It is 0 if the action was never taken."""
-    flags: Array
-    """Whether the episode terminated, then the next state's mask if there are masks."""
+    step: Array | None
+    """The number of that step, from 1, or 0 if the action was never taken. Only κ needs it."""
+    legal: Array | None
+    """The next state's mask, if the problem has masks."""
 
 
 class Model(NamedTuple):
@@ -56,16 +58,22 @@ class DynaQ(QLearning):
     _: KW_ONLY
     planning_steps: int = 50
     kappa: float = 0.0
+    _no_bonus: bool = eqx.field(default=False, static=True, repr=False)
+    """κ is known to be 0, which halves the model."""
 
     def __check_init__(self) -> None:
         steps = checked_size("planning_steps", self.planning_steps, 0, MOST_PLANNING_STEPS)
         object.__setattr__(self, "planning_steps", steps)
         require_between("kappa", self.kappa, 0)
 
+    def _fitted_fields(self) -> dict[str, Any]:
+        return {"_no_bonus": isinstance(self.kappa, int | float) and self.kappa == 0}
+
     def init(self, env: Env, key: Array) -> Memory:
         states, actions, zero = env.num_states, env.num_actions, jnp.int32(0)
-        flags = jnp.zeros(1 + actions * env._masks_actions(), bool)
-        outcomes = Shelf.of(Outcome(zero, jnp.float32(0), zero, flags), states, actions)
+        legal = jnp.zeros(actions, bool) if env._masks_actions() else None
+        blank = Outcome(zero, jnp.float32(0), None if self._no_bonus else zero, legal)
+        outcomes = Shelf.of(blank, states, actions)
         visited = Shelf.of((zero, jnp.zeros(actions, bool)), states)
         model = Model(outcomes, visited, jnp.zeros(states, jnp.int32), zero)
         return Memory(self.new_table(env), model)
@@ -93,8 +101,13 @@ class DynaQ(QLearning):
         slot = clip(place - 1, len(model.places))
         known = model.visited.get(slot)[1] | (jnp.arange(len(before.legal)) == action)
         known |= before.legal & (self.kappa > 0)
-        flags = jnp.append(terminated, after.legal)[: model.outcomes.leaves[-1].size]
-        outcome = Outcome(after.state, reward, after.step, flags)
+        kept = model.outcomes.get((before.state, action))
+        outcome = Outcome(
+            jnp.where(terminated, -1, after.state),
+            reward,
+            None if kept.step is None else after.step,
+            None if kept.legal is None else after.legal,
+        )
         return Model(
             model.outcomes.put((before.state, action), outcome),
             model.visited.put(slot, (before.state, known)),
@@ -109,10 +122,12 @@ class DynaQ(QLearning):
         state = clip(state, states)
         # Choosing the state used the whole part of word × size / 2³², which leaves the fraction.
         action = clip(pick_among(known, uniform_of(word * model.size.astype(jnp.uint32))), actions)
-        after, reward, step, flags = model.outcomes.get((state, action))
-        after = clip(jnp.where(step > 0, after, state), states)
-        legal = jnp.where(step > 0, flags[1:], known) if len(flags) > 1 else now.after.legal
-        reward += self.kappa * jnp.sqrt((now.after.step - step).astype(jnp.float32))
+        after, reward, step, legal = model.outcomes.get((state, action))
+        if step is not None:
+            after = jnp.where(step > 0, after, state)
+            legal = None if legal is None else jnp.where(step > 0, legal, known)
+            reward += self.kappa * jnp.sqrt((now.after.step - step).astype(jnp.float32))
         before = now.before._replace(state=state, legal=known)
-        seen = now.after._replace(state=after, legal=legal)
-        return Transition(before, action, reward, seen, flags[0], jnp.bool_(False))
+        legal = now.after.legal if legal is None else legal
+        seen = now.after._replace(state=clip(after, states), legal=legal)
+        return Transition(before, action, reward, seen, after < 0, jnp.bool_(False))

@@ -1,14 +1,13 @@
 """A traced loop as machine code, at each number of lanes that is worth having."""
 
 import ctypes
-import math
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxtd.kernel.back.cpu.source import CACHE_LINE, source
+from jaxtd.kernel.back.cpu.zeros import aligned_zeros
 from jaxtd.kernel.back.host import Cpu, MachineCode
 from jaxtd.kernel.back.lanes import CHUNK
 from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES
@@ -63,7 +62,7 @@ class CpuKernel:
                 raise ValueError(f"{rows:,} runs of {buffer} are too many for one batch")
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
         queue, unfinished = np.ascontiguousarray(queue, np.int32), np.zeros(rows + 1, bool)
-        room = aligned_zeros((width * self._room,), np.uint8)
+        room = aligned_zeros((width * self._room,), np.uint8, reused=False)
         places = unfinished.ctypes.data, room.ctypes.data
         code = self.code(width)
         taken = code(pointers.ctypes.data, queue.ctypes.data, len(queue), rows, ticks, *places)
@@ -88,10 +87,3 @@ def _widths(traced: Lane, cpu: Cpu) -> list[int]:
         registers = min(registers, max(FIRST_CACHE // (size * cpu.lanes), 1))
     whole = (cpu.lanes * k for k in range(1, registers + 1))
     return sorted({1, CHUNK, max(cpu.lanes // 2, CHUNK), *whole})
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Return zeros that start a cache line. A register that straddles two costs both."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtd.kernel.back.cpu.kernel import CpuKernel, aligned_zeros
+from jaxtd.kernel.back.cpu.kernel import CpuKernel
+from jaxtd.kernel.back.cpu.zeros import aligned_zeros
 
 
 class Rows:
