@@ -53,9 +53,9 @@ def n_step(steps, initial, *, alpha, n, gamma=0.9, policy=None, ratio=None, tree
     learner, episode = Learner(steps, initial, alpha, gamma, policy), []
     q = learner.q
 
-    def update(first, worth):
+    def update(first, rest):
         (_, entry, visit), later = episode[first], [row for row, *_ in episode[first:]]
-        gain = later[-1].reward + gamma * worth()
+        gain = later[-1].reward + gamma * rest
         for row, following in zip(later[-2::-1], later[:0:-1], strict=True):
             if tree:
                 s, taken = following.state, np.arange(q.shape[1]) == following.action
@@ -67,9 +67,9 @@ def n_step(steps, initial, *, alpha, n, gamma=0.9, policy=None, ratio=None, tree
 
     for row, entry, visit, worth in learner:
         episode.append((row, entry, visit))
-        ended, due = row.terminated or row.truncated, len(episode) - n
+        ended, due, rest = row.terminated or row.truncated, len(episode) - n, worth()
         for first in range(max(due, 0), len(episode) if ended else due + 1):
-            update(first, worth)
+            update(first, rest)
         episode = [] if ended else episode
     return learner.table()
 

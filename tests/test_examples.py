@@ -12,6 +12,7 @@ from examples.gambler import Gambler
 from examples.inventory import Inventory
 from examples.machine_repair import MachineRepair
 from examples.mountain_car import MountainCar
+from examples.own_agents import QSigmaLambda, SpeedyQ
 from examples.river_swim import RiverSwim
 from examples.server_queue import ServerQueue
 from examples.slippery_lake import SlipperyLake
@@ -75,3 +76,15 @@ def test_sticking_at_once_in_blackjack_pays_as_in_gymnasium():
     env, keys = Blackjack(), jax.random.split(jax.random.key(0), (50_000, 2))
     ours = jax.jit(jax.vmap(lambda key: env.step(env.reset(key[0]), 0, key[1]).reward))(keys)
     assert float(ours.mean()) == pytest.approx(np.mean(rewards), abs=0.06)
+
+
+def test_speedy_q_finds_the_optimal_values():
+    maze, agent = td.envs.DynaMaze(), SpeedyQ(alpha=0.5, gamma=0.9, epsilon=1)
+    q = td.sweep(maze, agent, steps=300_000, engine="kernel").q.sel(run=0)
+    np.testing.assert_allclose(q, np.nan_to_num(td.exact.solve(maze, 0.9).q), atol=1e-5)
+
+
+def test_q_sigma_lambda_is_sarsa_lambda_at_one_end():
+    agents = {"own": QSigmaLambda(alpha=0.3, sigma=1.0), "built in": td.SarsaLambda(alpha=0.3)}
+    q = td.sweep(td.envs.CliffWalking(), agents, episodes=20, runs=4, engine="kernel").q
+    np.testing.assert_array_equal(*q)

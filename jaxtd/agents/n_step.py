@@ -12,6 +12,7 @@ from jax import Array
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
 from jaxtd.agents.control import ExpectedSarsa, Sarsa
 from jaxtd.agents.prediction import TD0
+from jaxtd.agents.shelf import Shelf
 from jaxtd.agents.table import Entry, Table
 from jaxtd.agents.window import LONGEST_WINDOW, Returns, Stretch, Window
 from jaxtd.core import Env, Transition, Update
@@ -21,6 +22,8 @@ from jaxtd.core.grids import Column, Vary
 from jaxtd.policies import Greedy, as_policy
 
 SMALLEST_ROOM = 16
+SPARE_ROOM = 8
+"""With rings a power of two apart, all runs would contend for the same few lines of the cache."""
 
 
 class Pending(NamedTuple):
@@ -60,13 +63,14 @@ class NStepAgent(Bootstrapping):
     def _fitted_fields(self) -> dict[str, Any]:
         varied = isinstance(self.n, Column)
         longest = int(np.max(self.n.values if varied else self.n))
-        room = max(2 ** (longest - 1).bit_length(), SMALLEST_ROOM)
+        room = max(2 ** (longest - 1).bit_length(), SMALLEST_ROOM) + SPARE_ROOM
         return {"n": self.n if varied else float(self.n), "_room": room}
 
     def init(self, env: Env, key: Array) -> Memory:
         table, blank = self.new_table(env), self.blank_transition(env)
         example = self._pending(table, blank)[1]
-        window = Window.of(example, self._room or self.n)._replace(n=jnp.int32(self.n))
+        steps = Shelf.of(example, self._room or self.n)
+        window = Window(steps, jnp.int32(self.n), jnp.int32(0), jnp.int32(0))
         return Memory(table, window, self._new_returns(window, example))
 
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
@@ -80,7 +84,7 @@ class NStepAgent(Bootstrapping):
         memory = self._remember(memory, transition)
         rest = jnp.where(transition.terminated, 0, next_value)
         memory, written = self._update_oldest(memory, transition, rest, ended | memory.window.full)
-        memory = self._finish_episode(memory, transition, key, ahead.chosen)
+        memory = self._finish_episode(memory, transition, rest)
         value = jnp.where(jnp.isfinite(written), memory.table.at(entry), written)
         return Update(memory, target, error, value, ahead.chosen)
 
@@ -128,13 +132,10 @@ class NStepAgent(Bootstrapping):
         returns = returns and returns._replace(passed=returns.passed - jnp.int32(due))
         return Memory(table, window.pop(due), returns), table.at(entry)
 
-    def _finish_episode(self, memory: Memory, now: Transition, key: Array, chosen: Any) -> Memory:
+    def _finish_episode(self, memory: Memory, now: Transition, rest: Array) -> Memory:
         """Make the updates that are left, if the episode has ended."""
 
         def update(memory: Memory) -> Memory:
-            ahead = self.look_ahead(memory, now, key)
-            ahead.chosen = chosen
-            rest = jnp.where(now.truncated, self.next_value(ahead), 0)
             return self._update_oldest(memory, now, rest, True)[0]
 
         ended = now.terminated | now.truncated

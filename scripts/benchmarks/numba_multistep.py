@@ -301,16 +301,19 @@ def _compile(name, n, states, actions, outcomes):
         return total / episodes, steps, q[starts[0] * width]
 
     @numba.njit(parallel=True)
-    def all_runs(a, b, c, d, e, rates, epsilon, episodes, runs, max_steps, seed):
+    def all_runs(a, b, c, d, e, rates, epsilon, episodes, runs, max_steps, seed, threads):
         mean_return, start_value = np.zeros((1, runs)), np.zeros((1, runs))
         steps = np.zeros((1, runs), np.int64)
-        for run in numba.prange(runs):
-            q, floats = np.zeros(size, F32), np.zeros(floats_wanted, F32)
-            ints, counter = np.zeros(ints_wanted, np.uint32), _mix(_mix(U64(seed + 1)) + U64(run))
-            mean_return[0, run], steps[0, run], start_value[0, run] = one_run(
-                (a, b, c, d, e), q, floats, ints, (rates[0], rates[1], rates[2]), epsilon,
-                episodes, max_steps, counter,
-            )  # fmt: skip
+        for thread in numba.prange(threads):
+            # New pages for each run would cost more than its steps, in a large problem.
+            q, floats = np.empty(size, F32), np.empty(floats_wanted, F32)
+            ints = np.empty(ints_wanted, np.uint32)
+            for run in range(np.int64(thread), runs, threads):
+                q[:], floats[:], ints[:] = 0, 0, 0
+                mean_return[0, run], steps[0, run], start_value[0, run] = one_run(
+                    (a, b, c, d, e), q, floats, ints, (rates[0], rates[1], rates[2]), epsilon,
+                    episodes, max_steps, _mix(_mix(U64(seed + 1)) + U64(run)),
+                )  # fmt: skip
         return mean_return, steps, start_value
 
     return all_runs
@@ -324,4 +327,5 @@ def sweep(model, name, alpha, own, *, episodes, runs, epsilon=0.1, gamma=1.0, ma
     """
     all_runs = _compile(name, own if isinstance(own, int) else 0, *model.reward.shape)
     rates = F32([alpha, gamma, own]), F32(epsilon)
-    return Result(*all_runs(*model[:5], *rates, episodes, runs, max_steps, seed), None)
+    sizes = episodes, runs, max_steps, seed, numba.get_num_threads()
+    return Result(*all_runs(*model[:5], *rates, *sizes), None)

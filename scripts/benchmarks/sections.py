@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxtd as td
 from examples.cliff import Cliff
+from examples.own_agents import QSigmaLambda, SpeedyQ
 from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
@@ -189,15 +190,27 @@ def workloads(report, scale):
         )  # fmt: skip
 
 
-def _time_sweeps(*calls):
-    """Time sweeps in turns, best of 7, so that a busy spell on the machine spoils them alike."""
+def _time_sweeps(*calls, rounds=7):
+    """Time sweeps in turns, so that a busy spell on the machine spoils them alike."""
 
     def once(call):
         seconds, ds = clock(functools.partial(td.sweep, progress=False, **call))
         return Timing(None, int(ds.steps.sum()), seconds, 0)
 
-    rounds = [list(map(once, calls)) for _ in range(7)]
-    return [min(each, key=lambda timing: timing.seconds) for each in zip(*rounds, strict=True)]
+    turns = [list(map(once, calls)) for _ in range(rounds)]
+    return [min(each, key=lambda timing: timing.seconds) for each in zip(*turns, strict=True)]
+
+
+def own(report, scale):
+    """Users' agents from the shared parts, beside the nearest built-in ones."""
+    report.table("Users' own agents", "Agent", "Problem", "Rate", "Built in", "Its rate", "Time")
+    pairs = (SpeedyQ, td.QLearning), (SpeedyQ, td.DoubleQLearning), (QSigmaLambda, td.SarsaLambda)
+    for (kind, built_in), place in itertools.product(pairs, ("cliff", "Taxi")):
+        steps = (400_000 if kind is SpeedyQ else 150_000) // (1 if place == "cliff" else 2)
+        call = {"env": problem(place)[0], "runs": 2_000, "steps": max(round(steps * scale), 1)}
+        agents = (x(alpha=0.1, gamma=0.9) for x in (kind, built_in))
+        a, b = _time_sweeps(*(call | {"agent": x, "record": ()} for x in agents), rounds=3)
+        report.row(kind.__name__, place, a.rate, built_in.__name__, b.rate, ratio(b, a))
 
 
 def recording(report, scale):
@@ -372,7 +385,7 @@ def memory(report, scale):
 SECTIONS = {
     section.__name__: section
     for section in (
-        baselines, figure, agents, beyond, problems, sizes, workloads, recording, measures,
+        baselines, figure, agents, beyond, own, problems, sizes, workloads, recording, measures,
         settings, audit, cores, avx2, latency, memory,
     )
 }  # fmt: skip

@@ -70,7 +70,9 @@ def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
         return
     exact = td.exact.solve(TANGLE, 0.5, epsilon)
     taken = exact.policy > 0.5
-    np.testing.assert_allclose(learned[taken], exact.q[taken], atol=0.2 if kind is td.DynaQ else 0.1)
+    np.testing.assert_allclose(
+        learned[taken], exact.q[taken], atol=0.2 if kind is td.DynaQ else 0.1
+    )
 
 
 def test_a_run_depends_on_its_number_alone(kind, ds):
