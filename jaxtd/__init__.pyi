@@ -1,6 +1,7 @@
 from . import batch as batch
 from . import envs as envs
 from . import exact as exact
+from . import features as features
 from . import plot as plot
 from . import policies as policies
 from . import schedules as schedules

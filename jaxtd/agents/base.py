@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import KW_ONLY
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,6 +15,7 @@ from jaxtd.agents.table import Entry, Table, table_in
 from jaxtd.core import Agent, Env, Observation, Transition, Update
 from jaxtd.core.fields import require_between
 from jaxtd.core.grids import Vary
+from jaxtd.features.base import Features, blank_state, features_of, source_of
 from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 
@@ -36,11 +37,23 @@ def _as_number_or_table(value: Any) -> Any:
     return table.astype(np.float32)
 
 
+def _as_features(features: Any) -> Any:
+    if not isinstance(features, Features | None):
+        raise TypeError(
+            f"features must be such as td.features.TileCoding(...), not {features!r}. To compare "
+            "several, vary their fields or give a dict of agents"
+        )
+    return features
+
+
 class TDAgent(Agent):
     """An agent that follows a policy and moves estimates towards targets. Subclasses give `learn`.
 
     Its memory is a table from `new_table`, or a tuple that starts with one.
     """
+
+    _needs_table: ClassVar[str] = ""
+    """Why it takes no features, if so."""
 
     _: KW_ONLY
     alpha: float | Schedule
@@ -49,18 +62,34 @@ class TDAgent(Agent):
     initial_value: float | Any = eqx.field(default=0.0, converter=_as_number_or_table)
     policy: Any = eqx.field(default=None, converter=as_policy)
     """The behaviour, in place of the default one."""
+    features: Any = eqx.field(default=None, converter=_as_features, metadata={"optional": True})
+    """With these, the table's rows are their weights, and each update is semi-gradient."""
     _large_steps: bool = eqx.field(default=False, static=True, repr=False)
     """α is known to need no remainders. Set for each job, where α is a plain number."""
+    _starts_at_zero: bool = eqx.field(default=True, static=True, repr=False)
+    """Set in the same way."""
 
     def __check_init__(self) -> None:
         require_rate("alpha", self.alpha)
         require_rate("epsilon", self.epsilon)
         require_between("gamma", self.gamma, 0, 1)
+        if features_of(self):
+            self._require_no_table()
         unused = self.policy is not None or self.table == "v"
         if unused and not (isinstance(self.epsilon, float) and self.epsilon == DEFAULT_EPSILON):
             raise ValueError(
                 f"epsilon has no effect here: {type(self).__name__} follows its `policy`"
             )
+
+    def _require_no_table(self) -> None:
+        if self._needs_table:
+            raise ValueError(f"features: {type(self).__name__} needs a table, {self._needs_table}")
+        for field in dataclasses.fields(self):
+            if counts_visits(value := getattr(self, field.name)) or counts_actions(value):
+                raise ValueError(
+                    f"features: {field.name} counts visits, which needs a table. A schedule can "
+                    'use clock="step" or "episode"'
+                )
 
     def behaviour(self) -> Policy:
         """Return the policy that chooses the actions."""
@@ -72,7 +101,7 @@ class TDAgent(Agent):
         counts = None if table.visits is None else table.visits[state]
         visits = None if counts is None else counts.sum()
         return Options(
-            state, table.at(state), observation.legal, clock(observation, visits), counts
+            source_of(state), table.at(state), observation.legal, clock(observation, visits), counts
         )
 
     def act(self, memory: Any, observation: Observation, key: Array) -> Array:
@@ -83,7 +112,14 @@ class TDAgent(Agent):
 
     def new_table(self, env: Env) -> Table:
         """Return a table of `initial_value`."""
-        shape = (env.num_states, env.num_actions) if self.table == "q" else (env.num_states,)
+        features = features_of(self)
+        rows = features.for_env(env).num_features if features else env._rows()
+        if rows is None:
+            raise TypeError(
+                f"{type(env).__name__} has no num_states, so {type(self).__name__} needs "
+                "features=, such as td.features.TileCoding(low, high)"
+            )
+        shape = (rows, env.num_actions) if self.table == "q" else (rows,)
         if jnp.shape(self.initial_value) not in ((), shape):
             raise ValueError(
                 f"initial_value has shape {jnp.shape(self.initial_value)}; "
@@ -91,13 +127,22 @@ class TDAgent(Agent):
             )
         for field in dataclasses.fields(self):
             if isinstance(policy := getattr(self, field.name), Policy):
-                policy.check_shape(env.num_states, env.num_actions)
+                policy.check_shape(env._rows() or 0, env.num_actions)
         counted = counts_visits(self) or counts_actions(self)
         visits = jnp.zeros(shape, jnp.int32) if counted else None
         fine = (None, None) if self._large_steps else (jnp.zeros(shape, jnp.float32), jnp.bool_(0))
         start = jnp.asarray(self.initial_value)
         start = jnp.where(jnp.isnan(start), 0, start) if start.ndim else start
+        if features and not start.ndim:
+            start /= self._active_count(env)
         return Table(jnp.full(shape, start, jnp.float32), visits, *fine)
+
+    def _active_count(self, env: Env) -> int:
+        """Return how many weights share one `initial_value`."""
+        indices, values = self.blank_transition(env).before.state.active
+        if values is not None and not self._starts_at_zero:
+            raise ValueError("initial_value: with features that have values, give each weight's")
+        return 1 if indices is None else len(indices)
 
     def values(self, memory: Any) -> Array:
         return table_in(memory).whole()
@@ -105,7 +150,9 @@ class TDAgent(Agent):
     def blank_transition(self, env: Env) -> Transition:
         """Return a transition of zeros, to give the shapes of what a memory will hold."""
         zero, no = jnp.int32(0), jnp.bool_(False)
-        seen = Observation(zero, jnp.ones(env.num_actions, bool), zero, zero)
+        seen = Observation(
+            blank_state(env, features_of(self)), jnp.ones(env.num_actions, bool), zero, zero
+        )
         return Transition(seen, zero, jnp.float32(0), seen, no, no)
 
     def entry_of(self, transition: Transition) -> Entry:

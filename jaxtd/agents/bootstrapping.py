@@ -15,17 +15,20 @@ from jaxtd.policies import Options, Policy
 class Lookahead:
     """The next state S′, as a rule sees it before the update."""
 
-    def __init__(self, table: Table, options: Options, behaviour: Policy, key: Array) -> None:
+    def __init__(
+        self, table: Table, state: Any, options: Options, behaviour: Policy, key: Array
+    ) -> None:
         self.q = options.q
         """Q(S′, ·), illegal actions included."""
         self.legal = options.legal
         self.chosen: Array | None = None
         self._table, self._options, self._behaviour, self._key = table, options, behaviour, key
+        self._state = state
 
     @property
     def v(self) -> Array:
         """V(S′), in prediction."""
-        return self._table.at(self._options.state)
+        return self._table.at(self._state)
 
     def max(self) -> Array:
         """Return the highest Q(S′, a) of a legal action."""
@@ -60,7 +63,7 @@ class Bootstrapping(TDAgent):
     def look_ahead(self, memory: Any, transition: Transition, key: Array) -> Lookahead:
         """Return what `next_value` is given."""
         options = self.options(memory, transition.after)
-        return Lookahead(table_in(memory), options, self.behaviour(), key)
+        return Lookahead(table_in(memory), transition.after.state, options, self.behaviour(), key)
 
     def importance_ratio(self, memory: Any, transition: Transition) -> Array | None:
         """Return π(A | S) / b(A | S), if the agent has a `target_policy` π."""

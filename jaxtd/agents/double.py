@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -103,6 +103,8 @@ class MaxminQLearning(Ensemble):
 
     The agent acts on, and reports, that minimum.
     """
+
+    _needs_table: ClassVar[str] = "since no weights give the minimum that it reports"
 
     _: KW_ONLY
     tables: int = 4

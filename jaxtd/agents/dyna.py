@@ -1,7 +1,7 @@
 """Planning with a learned model: Dyna-Q and Dyna-Q+ (sections 8.2 and 8.3)."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -54,6 +54,8 @@ class DynaQ(QLearning):
     With κ > 0 this is Dyna-Q+: an action last taken τ steps ago earns κ √τ more in planning, and
     one never taken is modelled as staying put with no reward.
     """
+
+    _needs_table: ClassVar[str] = "since its model lists states"
 
     _: KW_ONLY
     planning_steps: int = 50

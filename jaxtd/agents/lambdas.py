@@ -85,8 +85,11 @@ class TraceAgent(_Decaying):
         return Update(Memory(traces, decay), target, error, traces.at(entry), ahead.chosen)
 
     def _marked(self, traces: Traces, entry: Entry, size: Any, step: Array) -> Traces:
-        amount = size - traces.trace(entry) if self.trace == "replacing" else size
-        return traces.mark(entry, amount, amount * step)
+        def mark(traces: Traces, plain: Entry, x: Any) -> Traces:
+            amount = size * x - traces.trace(plain) if self.trace == "replacing" else size * x
+            return traces.mark(plain, amount, amount * step)
+
+        return traces.each(entry, mark)
 
 
 class TDLambda(TraceAgent, TD0):

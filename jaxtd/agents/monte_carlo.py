@@ -1,7 +1,7 @@
 """Constant-α Monte Carlo prediction, exact for episodes of any length."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,10 @@ class MonteCarlo(Prediction):
 
     At a time limit, V of the next state stands in for the rest of the return.
     """
+
+    _needs_table: ClassVar[str] = (
+        "since it sums each state's updates. NStepTD with a large n does not"
+    )
 
     _: KW_ONLY
     first_visit: bool = False

@@ -16,9 +16,9 @@ from jaxtd.agents.shelf import Shelf
 from jaxtd.agents.table import Entry, Table
 from jaxtd.agents.window import LONGEST_WINDOW, Returns, Stretch, Window
 from jaxtd.core import Env, Transition, Update
-from jaxtd.core.conform import clip
 from jaxtd.core.fields import checked_size
 from jaxtd.core.grids import Column, Vary
+from jaxtd.features.base import within
 from jaxtd.policies import Greedy, as_policy
 
 SMALLEST_ROOM = 16
@@ -124,7 +124,7 @@ class NStepAgent(Bootstrapping):
     ) -> tuple[Memory, Array]:
         table, window, returns = memory
         oldest = window.get(0)
-        entry = jax.tree.map(clip, oldest.entry, table.values.shape[: len(oldest.entry)])
+        entry = tuple(map(within, oldest.entry, table.values.shape))
         target, ratio = self._target(memory, now, rest)
         table, alpha = self.step_size(table, oldest.visits, now.before)
         step = (alpha if ratio is None else alpha * ratio) * (target - table.at(entry))
@@ -181,7 +181,7 @@ class TreeBackup(NStepAgent):
         def descend(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             k, gain, weight = loop
             (state, action), reward, _, legal = window.get(k)
-            state = clip(state, len(memory.table.values))
+            state = within(state, len(memory.table.values))
             options = self.options(memory, now.after._replace(state=state, legal=legal))
             chances, taken = policy.distribution(options), jnp.arange(len(legal)) == action
             leaves = jnp.where(legal & ~taken, chances * options.q, 0).sum()

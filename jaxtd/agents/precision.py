@@ -11,6 +11,7 @@ from jaxtd.agents.base import TDAgent
 from jaxtd.agents.table import SMALL_STEP
 from jaxtd.core.fields import recast
 from jaxtd.core.grids import Column
+from jaxtd.features.base import features_of
 from jaxtd.schedules import Exponential, Linear
 
 SLOW_DECAY = 0.999
@@ -49,6 +50,9 @@ def fitted(agent: Any) -> Any:
             return part
         large = not takes_small_steps(part).any()
         changes = part._fitted_fields() | {"alpha": _refined(part.alpha), "_large_steps": large}
+        if features_of(part):
+            start = _known(part.initial_value)
+            changes["_starts_at_zero"] = start is not None and not start.any()
         return recast(part, type(part), **changes)
 
     return jax.tree.map(fit, agent, is_leaf=_is_td_agent)

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtd.agents.base import TDAgent, clock
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
 from jaxtd.core import Observation
+from jaxtd.features.base import source_of
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
 from jaxtd.schedules import counts_visits
 
@@ -32,7 +33,9 @@ class Prediction(TDAgent):
 
     def options(self, memory: Any, observation: Observation) -> Options:
         no_values = jnp.zeros(observation.legal.shape, jnp.float32)
-        return Options(observation.state, no_values, observation.legal, clock(observation, None))
+        return Options(
+            source_of(observation.state), no_values, observation.legal, clock(observation, None)
+        )
 
 
 class TD0(Prediction, Bootstrapping):

@@ -1,6 +1,7 @@
 """Where values live."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -9,12 +10,16 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core.sums import Sum
+from jaxtd.features.base import Encoded, over_features, read
 
 SMALL_STEP = np.float32(0.001)
 """Below this α, float32 would round away too much of an update, so the error is carried."""
 
 Entry = Any
-"""A state, or a tuple of a state and further indices, such as (state, action)."""
+"""A state, or a tuple of a state and further indices, such as (state, action).
+
+A state with features stands for a sum over their rows, so the values are then weights.
+"""
 
 
 @jax.tree_util.register_dataclass
@@ -32,14 +37,21 @@ class Table:
 
     def at(self, entry: Entry) -> Array:
         """Return an entry's value, or for a state alone its row."""
-        return self.values[entry]
+        return read(self.values, entry)
 
     def whole(self) -> Array:
         """Return every value."""
         return self.values
 
     def add(self, entry: Entry, step: Array) -> Self:
-        """Add `step` to an entry."""
+        """Add `step` to an entry: w ← w + step × x."""
+        return self.each(entry, lambda table, plain, x: table._added(plain, step * x))
+
+    def each(self, entry: Entry, change: Callable[[Self, Entry, Any], Self]) -> Self:
+        """Apply `change(table, plain entry, x)` for each of an entry's features."""
+        return over_features(entry, len(self.values), change, self)
+
+    def _added(self, entry: Entry, step: Array) -> Self:
         step, table = jnp.asarray(step, jnp.float32), self
         if self.remainders is None:
             value = self.values[entry] + step
@@ -51,6 +63,8 @@ class Table:
 
     def set(self, entry: Entry, value: Array) -> Self:
         """Give an entry a new value."""
+        if isinstance(entry[0] if isinstance(entry, tuple) else entry, Encoded):
+            raise TypeError("features: an agent that sets an entry's value needs a table")
         remainders = None if self.remainders is None else self.remainders.at[entry].set(0)
         return self.replace(values=self.values.at[entry].set(value), remainders=remainders)
 

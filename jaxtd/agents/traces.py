@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxtd.agents.table import Entry, Table
 from jaxtd.core.conform import clip
+from jaxtd.features.base import read
 
 SMALLEST_FADE = 2.0**-8
 LONGEST_TOTAL = 1024
@@ -51,28 +52,33 @@ class Traces(Table):
         return cls(table.values, table.visits, table.remainders, table.small_step, *own)
 
     def at(self, entry: Entry) -> Array:
-        return super().at(entry) + self.scaled[entry] * self.total
+        return super().at(entry) + read(self.scaled, entry) * self.total
 
     def whole(self) -> Array:
         return self.values + self.scaled * self.total
 
     def set(self, entry: Entry, value: Array) -> Self:
-        return super().set(entry, value - self.scaled[entry] * self.total)
+        return super().set(entry, value - read(self.scaled, entry) * self.total)
 
     def trace(self, entry: Entry) -> Array:
         """Return an entry's trace."""
-        return self.scaled[entry] * self.fade
+        return read(self.scaled, entry) * self.fade
 
     def credit(self, step: ArrayLike) -> Self:
         """Add `step` times its trace to every value."""
         return self.replace(total=self.total + jnp.where(self.count > 0, step * self.fade, 0))
 
     def mark(self, entry: Entry, amount: ArrayLike = 1.0, step: ArrayLike = 0.0) -> Self:
-        """Add `amount` to an entry's trace, and `step` to its value."""
+        """Add `amount` to an entry's trace, and `step` to its value. With features, times x."""
+        return self.each(
+            entry, lambda traces, plain, x: traces._marked(plain, amount * x, step * x)
+        )
+
+    def _marked(self, entry: Entry, amount: ArrayLike, step: ArrayLike) -> Self:
         old, added = self.scaled[entry], (amount / self.fade).astype(jnp.float32)
         index = entry if isinstance(entry, tuple) else (entry,)
         position = jnp.ravel_multi_index(index, self.values.shape, mode="clip")
-        return self.add(entry, jnp.asarray(step) - added * self.total).replace(
+        return self._added(entry, jnp.asarray(step) - added * self.total).replace(
             scaled=self.scaled.at[entry].set(jnp.where(old + added == 0, -0.0, old + added)),
             live=self.live.at[clip(self.count, len(self.live))].set(position),
             count=self.count + (jax.lax.bitcast_convert_type(old, jnp.int32) == 0),

@@ -45,6 +45,8 @@ def simulate(
     if not isinstance(env, Env):
         raise TypeError(f"env must be a td.Env, not {env!r}")
     require_one_setting("env", env)
+    if env._rows() is None:
+        raise TypeError(f"batch updating needs numbered states, and {type(env).__name__} has none")
     require_one_setting("policy", policy)
     episodes = require_count("episodes", episodes, high=MOST_STEPS)
     count = 1 if runs is None else require_count("runs", runs, high=MOST_STEPS // episodes)

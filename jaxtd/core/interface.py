@@ -24,7 +24,8 @@ class Step(NamedTuple):
 class Env(Component):
     """A problem. Subclasses give `num_states`, `num_actions`, `reset` and `step`.
 
-    The state is an integer, or any small pytree together with an `index` method.
+    The state is an integer, or any small pytree together with an `index` method. A problem
+    for agents with features may give `observe` in place of `num_states` and `index`.
     """
 
     if TYPE_CHECKING:  # Type checkers would take these for arguments of the constructor.
@@ -35,8 +36,16 @@ class Env(Component):
         def num_actions(self) -> int: ...
 
     else:
-        num_states: eqx.AbstractVar[int]
         num_actions: eqx.AbstractVar[int]
+
+    def __check_init__(self) -> None:
+        if not (
+            hasattr(type(self), "num_states") or "num_states" in vars(self) or self._observes()
+        ):
+            raise TypeError(
+                f"{type(self).__name__} needs num_states, or for agents with features an "
+                "observe(state) method"
+            )
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Any:
@@ -50,6 +59,10 @@ class Env(Component):
         """Return the table row of a state. A terminal state needs no row."""
         return state
 
+    def observe(self, state: Any) -> Array:
+        """Return the number or array that features are made from. By default it is the row."""
+        return self.index(state)
+
     def legal_actions(self, state: Any) -> Array:
         """Return one boolean per action."""
         return jnp.ones(self.num_actions, bool)
@@ -57,6 +70,13 @@ class Env(Component):
     def as_of(self, step: ArrayLike) -> "Env":
         """Return the problem that a run faces after so many steps, if that changes."""
         return self
+
+    def _rows(self) -> int | None:
+        """Return `num_states`, unless the problem has only observations."""
+        return getattr(self, "num_states", None) if self._observes() else self.num_states
+
+    def _observes(self) -> bool:
+        return type(self).observe is not Env.observe
 
     def _masks_actions(self) -> bool:
         """Return whether any action may be illegal."""
@@ -74,8 +94,8 @@ class Env(Component):
 class Observation(NamedTuple):
     """What an agent knows when it chooses."""
 
-    state: Array
-    """The table index."""
+    state: Any
+    """The table index. With features it stands for those, and with neither is the observation."""
     legal: Array
     """One boolean per action."""
     step: Array

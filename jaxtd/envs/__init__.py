@@ -5,6 +5,7 @@ from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.gridworld import CliffWalking, DynaMaze, GridWorld, WindyGridworld
 from jaxtd.envs.gym import from_gymnasium
 from jaxtd.envs.maximization_bias import MaximizationBias
+from jaxtd.envs.mountain_car import MountainCar
 from jaxtd.envs.random_mdp import RandomMDP
 from jaxtd.envs.random_walk import RandomWalk
 from jaxtd.envs.switching import Switching
@@ -17,6 +18,7 @@ __all__ = [
     "FiniteEnv",
     "GridWorld",
     "MaximizationBias",
+    "MountainCar",
     "RandomMDP",
     "RandomWalk",
     "Switching",

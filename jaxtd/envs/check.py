@@ -1,5 +1,7 @@
 """Finding the usual mistakes in an environment before a sweep does."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxtd.agents.control import QLearning
@@ -9,11 +11,21 @@ from jaxtd.core.grids import grids_in, substitute
 from jaxtd.core.tracing import afresh
 from jaxtd.envs.explorer import BATCH, Explorer
 from jaxtd.envs.model_check import check_model
+from jaxtd.features import Active, Features
 from jaxtd.runs.blueprint import Blueprint, split
 from jaxtd.runs.budget import Budget
 from jaxtd.runs.programs import Inputs, Shared, Tracer
 from jaxtd.runs.recorder import Recorder
 from jaxtd.runs.world import require_sizes
+
+
+class _Constant(Features):
+    """Lets an agent run in a problem that has no rows."""
+
+    num_features = 1
+
+    def active(self, observation: Any) -> Active:
+        return Active(0)
 
 
 def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
@@ -49,7 +61,8 @@ def _check_steps(env: Env, rng: np.random.Generator, rounds: int) -> None:
 
 def _check_tracing(env: Env) -> None:
     """Trace the real run loop, which refuses wrong shapes, changing dtypes and frozen draws."""
-    layout, scalars, arrays = split(env, QLearning(alpha=1.0))
+    agent = QLearning(alpha=1.0, features=_Constant() if env._rows() is None else None)
+    layout, scalars, arrays = split(env, agent)
     budget = Budget("steps", 1, None)
     shared = Shared(np.uint32(0), budget.limits(budget.time_limit(env)), tuple(arrays), {})
     inputs = Inputs(np.int32(0), tuple(scalars), (), {})

@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Env
-from jaxtd.core.keys import as_key, close_keys, open_keys
+from jaxtd.core.keys import as_key, close_keys, mixed, open_keys
 from jaxtd.runs.world import World
 
 BATCH = 1024
+BUCKETS = 4096
+"""The rows that a problem with none is given, by a hash of its observations."""
 
 
 class Samples(NamedTuple):
@@ -35,9 +37,16 @@ class Explorer:
         self._reset = jax.jit(jax.vmap(self._reset_one))
         self._step = jax.jit(jax.vmap(self._step_one))
 
+    def _row(self, state: Any) -> Array:
+        if self.env._rows() is not None:
+            return self.world.index(state)
+        numbers = self.world.observe(state).astype(jnp.float32).ravel()
+        bucket = mixed(mixed(jax.lax.bitcast_convert_type(numbers, jnp.uint32)).sum()) % BUCKETS
+        return jnp.where(jnp.isfinite(numbers).all(), bucket.astype(jnp.int32), -1)
+
     def _reset_one(self, words: Array) -> tuple[Any, Array]:
         state = self.world.reset(as_key(words))
-        return close_keys(state), self.world.index(state)
+        return close_keys(state), self._row(state)
 
     def _step_one(self, state: Any, forced: Array, words: Array) -> tuple[Any, ...]:
         world, state = self.world, open_keys(state)
@@ -46,14 +55,20 @@ class Explorer:
         action = jnp.argmax(legal * (1 + jax.random.uniform(action_key, legal.shape)))
         action = jnp.where(forced < 0, action, forced).astype(jnp.int32)
         after, reward, terminated = world.step(state, action, step_key)
-        row, next_row = world.index(state), world.index(after)
+        row, next_row = self._row(state), self._row(after)
         return close_keys(after), row, legal, action, reward, terminated, next_row
 
     def _keys(self) -> np.ndarray:
         return self.rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
 
     def _keep(self, states: Any, rows: np.ndarray, live: np.ndarray, origin: Any) -> None:
-        for lane in np.flatnonzero(live & ((rows < 0) | (rows >= self.env.num_states)))[:1]:
+        count = self.env._rows()
+        for lane in np.flatnonzero(live & ((rows < 0) | (rows >= (count or BUCKETS))))[:1]:
+            if count is None:
+                raise ValueError(
+                    f"{origin(lane)} gives state {_show(states, lane)}, whose observation is not "
+                    "finite"
+                )
             raise ValueError(
                 f"{origin(lane)} gives state {_show(states, lane)}, whose table row {rows[lane]} "
                 f"is outside 0 to {self.env.num_states - 1}. Clip the state, end the episode "

@@ -39,7 +39,10 @@ class FiniteEnv(Env):
         return _draw(start, key) if start.ndim else start
 
     def step(self, state: Array, action: Array, key: Array) -> Step:
-        return self.transition(state, action, _draw(self.probabilities(state, action), key))
+        return self.transition(state, action, self._outcome(state, action, key))
+
+    def _outcome(self, state: Array, action: Array, key: Array) -> Array:
+        return _draw(self.probabilities(state, action), key)
 
     def model(self) -> Model:
         if grids_in(self):

@@ -27,6 +27,9 @@ class _Pair(Env):
     def num_actions(self) -> int:
         return self.before.num_actions
 
+    def _observes(self) -> bool:
+        return self.before._observes()
+
 
 class Switching(_Pair):
     """`before` for a run's first `at_step` steps, and then `after`, even within an episode.
@@ -58,7 +61,7 @@ class Switching(_Pair):
             "must define as_of, and pass the step on"
         )
 
-    reset = step = index = legal_actions = _needs_a_time  # type: ignore[assignment]
+    reset = step = index = observe = legal_actions = _needs_a_time  # type: ignore[assignment]
 
     def _masks_actions(self) -> bool:
         return self.before._masks_actions() or self.after._masks_actions()
@@ -70,7 +73,7 @@ class Switching(_Pair):
         raise NotImplementedError("a Switching has no one model: use env.before or env.after")
 
     def _require_alike(self) -> None:
-        sides = [(x.num_states, x.num_actions, x.time_limit()) for x in (self.before, self.after)]
+        sides = [(x._rows(), x.num_actions, x.time_limit()) for x in (self.before, self.after)]
         for name, old, new in zip(("num_states", "num_actions", "time limit"), *sides, strict=True):
             if old != new:
                 raise ValueError(f"Switching: {name} is {old} before, but {new} after")
@@ -94,6 +97,9 @@ class _Either(_Pair):
 
     def index(self, state: Any) -> Array:
         return self._ask(lambda world: world.index(state))
+
+    def observe(self, state: Any) -> Array:
+        return self._ask(lambda world: world.observe(state))
 
     def legal_actions(self, state: Any) -> Array:
         if not (self.before._masks_actions() or self.after._masks_actions()):

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtd.features.base import features_of
 from jaxtd.runs.budget import EPISODE_GUARD, MAX_STEPS
 from jaxtd.schedules import may_leave_range
 
@@ -51,6 +52,11 @@ def cause(fault: int, agent: Any) -> str:
     """Return what went wrong, in words."""
     if fault in (Fault.ILLEGAL_ACTION, Fault.NON_FINITE_VALUE) and may_leave_range(agent):
         return f"{_CAUSES[Fault(fault)]}, or a schedule left its range, which for α and ε is 0 to 1"
+    if fault == Fault.STATE_OUT_OF_RANGE and (features := features_of(agent)):
+        return (
+            f"an observation is outside the range of the {type(features).__name__}, or a state's "
+            "index is. Widen that range, or clip in the environment's observe"
+        )
     return _CAUSES[Fault(fault)]
 
 

@@ -10,13 +10,14 @@ from jaxtd.agents.base import clock
 from jaxtd.agents.draws import uniform_from
 from jaxtd.core.conform import clip
 from jaxtd.core.sums import Sum
+from jaxtd.features.base import read
 from jaxtd.policies import Greedy, Options
 from jaxtd.runs.world import World
 
 
-def longest_trial(num_states: int) -> int:
+def longest_trial(num_states: int | None) -> int:
     """Return where to stop with no time limit. A greedy policy may well go round for ever."""
-    return min(max(1_000, 10 * num_states), 2**31 - 1)
+    return min(max(1_000, 10 * (num_states or 1_000)), 2**31 - 1)
 
 
 def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple[Array, Array]:
@@ -31,7 +32,7 @@ def greedy_episode(world: World, q: Array, key: Array, most_steps: Any) -> tuple
         tie_key, step_key = jax.random.split(jax.random.fold_in(steps_key, steps))
         sight = world.look(state)
         seen = sight.at(steps, steps)
-        options = Options(seen.state, q[seen.state], seen.legal, clock(seen, None))
+        options = Options(seen.state, read(q, seen.state), seen.legal, clock(seen, None))
         action = clip(Greedy().sample(options, uniform_from(tie_key)), len(seen.legal))
         broken = sight.out_of_range | ~seen.legal.any()
         state, reward, terminated = world.step(state, action, step_key)

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxtd.core import Agent, Env
 from jaxtd.core.tracing import afresh
+from jaxtd.features.base import features_of
 from jaxtd.runs import masks
 from jaxtd.runs.recorder import Recorder
 from jaxtd.runs.world import World
 
 Maker = Callable[[Env, Agent], np.ndarray]
-LEARNING = "alpha", "initial_value", "n", "lam"
+LEARNING = "alpha", "initial_value", "n", "lam", "features"
 
 
 def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[Any, Maker]]:
@@ -54,7 +55,9 @@ def has_gaps(agent: Agent) -> bool:
 def require_harmless_gaps(env: Env, agent: Any) -> None:
     """Raise if `initial_value` has NaN where, as far as can be known, a run could use it."""
     gaps = np.isnan(agent.initial_value)
-    if gaps.shape != (env.num_states, env.num_actions)[: 1 + (agent.table == "q")]:
+    if features_of(agent):
+        raise ValueError("initial_value has NaN, and with features every weight must be a number")
+    if gaps.shape != (env._rows(), env.num_actions)[: 1 + (agent.table == "q")]:
         return  # The agent itself says what is wrong with the shape.
     try:
         from jaxtd.exact.dynamics import Dynamics

@@ -4,17 +4,24 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.core import Agent
+from jaxtd.core import Agent, Env
 from jaxtd.core.sums import Sum
+from jaxtd.features.base import encode, features_of, read, source_of
 from jaxtd.runs.greedy import greedy_episode, longest_trial
 from jaxtd.runs.state import Episode, Limits, Moment
 from jaxtd.runs.world import World
 
-TABLES = {"q": ("state", "action"), "v": ("state",)}
-"""The final estimates, and their dimensions."""
+TABLES = {"q": ("state", "action"), "v": ("state",), "weights": ("feature", "action")}
+"""The final estimates, and their dimensions. In prediction, weights have only the first."""
+
+
+def table_of(agent: Agent) -> str:
+    """Return the name of what an agent learns."""
+    return "weights" if features_of(agent) else agent.table
 
 
 class Scene(NamedTuple):
@@ -26,6 +33,19 @@ class Scene(NamedTuple):
     time_limited: bool
     known: dict[str, Array]
     """Tables from the environment's model: "truth" and "legal", if they are needed."""
+
+    def rms_error(self, values: Array) -> Array:
+        """Compare with the true values, for which weights are first turned into a table."""
+        truth, features = self.known["truth"], self.world.features
+        if features:
+            rows = jnp.arange(len(truth), dtype=jnp.int32)
+            observe = self.world.observe if self.world.env._observes() else lambda row: row
+            if self.world.env._observes() and type(self.world.env).index is not Env.index:
+                raise ValueError(
+                    "record: with features, rms_error needs states that are their rows"
+                )
+            values = jax.vmap(lambda row: read(values, encode(features, observe(row))[0]))(rows)
+        return rms_error(values, truth)
 
 
 class Point:
@@ -64,12 +84,13 @@ class Point:
     def greedy(self) -> tuple[Array, Array]:
         scene, moment = self.scene, self.moment
         env, key = scene.world.env, moment.streams.trial_key(moment.tally.steps)
-        if jnp.shape(self.values) != (env.num_states, env.num_actions):
+        rows = scene.world.features.num_features if scene.world.features else env._rows()
+        if jnp.shape(self.values) != (rows, env.num_actions):
             raise ValueError(
                 f"record: greedy_return needs action values, and {type(scene.agent).__name__}'s "
                 f"have shape {jnp.shape(self.values)}"
             )
-        most = scene.limits.episode_steps if scene.time_limited else longest_trial(env.num_states)
+        most = scene.limits.episode_steps if scene.time_limited else longest_trial(env._rows())
         return greedy_episode(self.world, self.values, key, most)
 
     def episode(self) -> Episode:
@@ -114,7 +135,7 @@ MEASURES = {
     "cumulative_reward": Measure(lambda point: point.moment.tally.reward.high),
     "td_error": Measure(lambda point: point.mean_error(0), ("errors",)),
     "abs_td_error": Measure(lambda point: point.mean_error(1), ("errors",)),
-    "rms_error": Measure(lambda p: rms_error(p.values, p.scene.known["truth"]), ("truth",)),
+    "rms_error": Measure(lambda p: p.scene.rms_error(p.values), ("truth",)),
     "greedy_return": Measure(lambda point: point.greedy[0]),
     "greedy_truncated": Measure(lambda point: point.greedy[1].astype(jnp.float32)),
 }
@@ -122,10 +143,10 @@ FINALS = (*TABLES, "final_rms_error")
 
 STEP_COLUMNS = {
     "episode": Measure(lambda point: point.moment.transition.before.episode),
-    "state": Measure(lambda point: point.moment.transition.before.state),
+    "state": Measure(lambda point: source_of(point.moment.transition.before.state)),
     "action": Measure(lambda point: point.moment.transition.action),
     "reward": Measure(lambda point: point.moment.transition.reward),
-    "next_state": Measure(lambda point: point.world.index(point.moment.outcome)),
+    "next_state": Measure(lambda point: point.world.source(point.moment.outcome)),
     "terminated": Measure(lambda point: point.moment.transition.terminated),
     "truncated": Measure(lambda point: point.moment.transition.truncated),
     "target": Measure(lambda point: point.moment.target),

@@ -42,9 +42,9 @@ def conclude(
     legal = finals.pop("legal", None)
     for name in finals.keys() & TABLES.keys():
         sound = xp.isfinite(finals[name])
-        if legal is not None:
+        if legal is not None and name == "q":
             sound, finals[name] = sound | ~legal, xp.where(legal, finals[name], np.nan)
-        broken = ~sound.all(tuple(range(-len(TABLES[name]), 0)))
+        broken = ~sound.all(tuple(range(fault.ndim, sound.ndim)))
         fault = xp.where((fault == 0) & broken, int(Fault.NON_FINITE_VALUE), fault)
     return totals | finals, fault
 

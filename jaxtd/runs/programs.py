@@ -140,7 +140,7 @@ def _trace(order: _Order) -> Traced:
     def task(shared: Shared, inputs: Inputs) -> Task:
         env, agent = blueprint.layout.join(inputs.scalars, (*inputs.arrays, *shared.arrays))
         known = {name: stack[inputs.known[name]] for name, stack in shared.known.items()}
-        scene = Scene(World(env), agent, shared.limits, blueprint.time_limited, known)
+        scene = Scene(World.of(env, agent), agent, shared.limits, blueprint.time_limited, known)
         return Task(scene, blueprint.recorder, order.slots)
 
     def begin(shared: Shared, inputs: Inputs) -> Run:

@@ -6,11 +6,11 @@ from typing import Any
 from jaxtd.core import Agent
 from jaxtd.core.fields import require_count
 from jaxtd.runs.budget import Budget
-from jaxtd.runs.measures import FINALS, MEASURES, TABLES, Measure, UsersMeasure
+from jaxtd.runs.measures import FINALS, MEASURES, TABLES, Measure, UsersMeasure, table_of
 from jaxtd.runs.outcome import TOTALS
 from jaxtd.runs.recorder import Recorder
 
-RESERVED = ("agent", "run", "episode", "step", "state", "action", "finished", *TOTALS, *TABLES)
+RESERVED = ("agent", "run", "episode", "step", "state", "action", "finished", "q", "v", *TOTALS)
 """Names that every result may have its own use for."""
 
 
@@ -26,14 +26,14 @@ def parse_record(
         raise ValueError(
             "reduce=True under steps= needs every=...: runs end different numbers of episodes"
         )
-    learned = sorted({agent.table for agent in agents} & TABLES.keys())
+    learned = sorted({table_of(agent) for agent in agents} & TABLES.keys())
     if record is None:
         record = ("episode_return", "episode_length", *["reward"] * (clock == "steps"), *learned)
     wanted: dict[str, Any] = {}
     for name, measure in _entries(record):
         if name in wanted:
             raise ValueError(f"record: {name!r} is given twice")
-        if name in TABLES and name not in learned:
+        if name in TABLES and not measure and name not in learned:
             raise ValueError(f"record: no agent here learns {name!r}; they learn {learned}")
         wanted[name] = measure
     if isinstance(wanted.get("greedy_return"), Measure):

@@ -12,7 +12,7 @@ from jaxtd.core.sums import Sum
 from jaxtd.core.tracing import inputs_read
 from jaxtd.runs import masks
 from jaxtd.runs.budget import Budget
-from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, rms_error
+from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, table_of
 from jaxtd.runs.state import Moment, Run
 
 LONG_SUM = 1024
@@ -112,23 +112,23 @@ class Recorder:
         return notes, records, overflow
 
     def watches_masks(self, env: Any, agent: Any) -> bool:
-        return agent.table == "q" and "q" in self.finals and masks.rows_hide_masks(env)
+        return table_of(agent) == "q" and "q" in self.finals and masks.rows_hide_masks(env)
 
     def finish(self, scene: Scene, run: Run) -> dict[str, Array]:
         """Return the finals, with a mask "legal" if `q` has entries that are not."""
         agent, env, finals = scene.agent, scene.world.env, {}
         if "final_rms_error" in self.finals:
-            finals["final_rms_error"] = rms_error(agent.values(run.memory), scene.known["truth"])
-        if agent.table not in self.finals:
+            finals["final_rms_error"] = scene.rms_error(agent.values(run.memory))
+        if (name := table_of(agent)) not in self.finals:
             return finals
-        values, dims = agent.values(run.memory), TABLES[agent.table]
+        values, dims = agent.values(run.memory), TABLES[name][: 1 + (agent.table == "q")]
         if not isinstance(values, jax.Array) or values.ndim != len(dims):
             raise TypeError(
                 f"record: {type(agent).__name__}.values(memory) must return one array shaped "
-                f"({', '.join(dims)}) for {agent.table!r} to be recorded"
+                f"({', '.join(dims)}) for {name!r} to be recorded"
             )
-        finals[agent.table] = values.astype(jnp.float32)
-        if values.shape == (env.num_states, env.num_actions) and env._masks_actions():
+        finals[name] = values.astype(jnp.float32)
+        if name == "q" and values.shape == (env._rows(), env.num_actions) and env._masks_actions():
             finals["legal"] = (
                 masks.legal_as_seen(env, run.notes["legal"], scene.known.get("legal"))
                 if "legal" in run.notes

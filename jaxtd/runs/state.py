@@ -13,7 +13,7 @@ class Episode(NamedTuple):
     """An episode as a recording function sees it: just ended, or under way on a step clock."""
 
     values: Array
-    """The agent's Q or V."""
+    """The agent's Q or V, or its weights."""
     total_reward: Array
     length: Array
     number: Array
@@ -56,8 +56,8 @@ class Run(NamedTuple):
 
     streams: Streams
     state: Any
-    row: Array | None
-    """The state's index, unless the state is that itself."""
+    row: Any
+    """The state's index or features, unless the state is that itself."""
     action: Array
     memory: Any
     tally: Tally

@@ -11,6 +11,7 @@ from jaxtd.core import Agent, Observation, Transition, Update
 from jaxtd.core.conform import as_like, as_scalar, clip
 from jaxtd.core.keys import close_keys, open_keys
 from jaxtd.core.sums import Sum
+from jaxtd.features.base import read
 from jaxtd.runs.faults import Fault, first_of
 from jaxtd.runs.measures import Scene
 from jaxtd.runs.recorder import Recorder
@@ -96,9 +97,7 @@ class Task:
         steps, episodes, _, length, *_ = run.tally
         world, next_world = self.world.as_of(steps), self.world.as_of(steps + 1)
         row = world.index(run.state) if run.row is None else run.row
-        before = Observation(
-            clip(row, world.env.num_states), world.legal(run.state), steps, episodes
-        )
+        before = Observation(world.bounded(row), world.legal(run.state), steps, episodes)
         action = clip(run.action, world.env.num_actions)
         outcome, reward, terminated = world.step(run.state, action, run.streams.step_key(steps))
         at_limit = length + 1 >= self.scene.limits.episode_steps
@@ -126,7 +125,8 @@ class Task:
         if value is None:
             table, entry = self.agent.values(memory), (transition.before.state, transition.action)
             tabular = isinstance(table, Array) and table.ndim in (1, 2)
-            value = table[entry[: table.ndim]] if tabular else 0.0
+            tabular &= bool(self.world.features) or self.world.env._rows() is not None
+            value = read(table, entry[: table.ndim]) if tabular else 0.0
         return update._replace(memory=memory, value=value)
 
     def _next_action(self, moment: Moment, update: Update, seen: Observation, key: Array) -> Array:

@@ -63,7 +63,7 @@ def train(
     recorder = parse_record(record, [agent], budget, every)
     if grids_in((env, agent)):
         raise TypeError("train takes one setting: use td.sweep for td.vary, or jax.vmap over train")
-    require_sizes(env)
+    require_sizes(env, agent)
     with jax.ensure_compile_time_eval():
         if knowledge.has_gaps(agent) and knowledge.is_concrete(env):
             knowledge.require_harmless_gaps(env, agent)

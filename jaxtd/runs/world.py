@@ -11,29 +11,37 @@ from jax import Array
 from jaxtd.core import Env, Observation, Step
 from jaxtd.core.conform import as_like, as_scalar, clip
 from jaxtd.core.fields import require_count
+from jaxtd.features.base import Features, encode, features_of, within
 
 LARGEST_TABLE = 2**31 - 1
 
 
-def require_sizes(env: Env) -> tuple[int, int]:
-    """Return the numbers of states and actions, or raise if no table could have them."""
-    name = type(env).__name__
-    states, actions = (
-        require_count(f"{name}.{size}", jax.device_get(getattr(env, size)) + 0)
-        for size in ("num_states", "num_actions")
-    )
-    if states * actions > LARGEST_TABLE:
-        raise ValueError(
-            f"{name}: num_states × num_actions is {states * actions:,}, and a table can have "
-            f"{LARGEST_TABLE:,} entries"
+def require_sizes(env: Env, agent: Any = None) -> tuple[int, int]:
+    """Return the agent's rows (or 0) and the actions, or raise if no table could have them."""
+    name, features = type(env).__name__, features_of(agent)
+    actions = require_count(f"{name}.num_actions", jax.device_get(env.num_actions) + 0)
+    rows, what = 0, "num_states"
+    if env._rows() is not None:
+        rows = require_count(f"{name}.num_states", jax.device_get(env.num_states) + 0)
+    if features:
+        name, what, size = (
+            type(features).__name__,
+            "num_features",
+            features.for_env(env).num_features,
         )
-    return states, actions
+        rows = require_count(f"{name}.num_features", size, high=max(size, 1))
+    if rows * actions > LARGEST_TABLE:
+        raise ValueError(
+            f"{name}: {what} × num_actions is {rows * actions:,} ({rows * actions * 4e-9:,.1f} GB "
+            f"a run), and a table can have {LARGEST_TABLE:,} entries"
+        )
+    return rows, actions
 
 
 class Sight(NamedTuple):
     """What a state shows. It is worked out once, since that may read a whole board."""
 
-    row: Array
+    row: Any
     legal: Array
     out_of_range: Array
 
@@ -46,9 +54,16 @@ class World:
     """Errors name the method that gave a wrong type."""
 
     env: Env
+    features: Features | None = None
+
+    @classmethod
+    def of(cls, env: Env, agent: Any) -> "World":
+        """Return the problem as this agent sees it."""
+        features = features_of(agent)
+        return cls(env, features and features.for_env(env))
 
     def as_of(self, step: Array) -> "World":
-        return World(self.env.as_of(step))
+        return World(self.env.as_of(step), self.features)
 
     def reset(self, key: Array) -> Any:
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.env.reset(key))
@@ -69,6 +84,22 @@ class World:
         what = f"{type(self.env).__name__}'s state, or else what its index(state) returns,"
         return as_scalar(self.env.index(state), "i", what)
 
+    def observe(self, state: Any) -> Array:
+        if not self.env._observes():
+            return self.index(state)
+        try:
+            observation = jnp.asarray(self.env.observe(state))
+        except TypeError as error:
+            if isinstance(error, jax.errors.JAXTypeError):
+                raise
+            what = f"{type(self.env).__name__}.observe must return a number or one array"
+            raise TypeError(f"{what}: {error}") from error
+        return observation.astype(jnp.float32) if observation.dtype.kind == "f" else observation
+
+    def source(self, state: Any) -> Array:
+        """Return a state's row, or if the problem has none its observation."""
+        return self.observe(state) if self.env._rows() is None else self.index(state)
+
     def legal(self, state: Any) -> Array:
         legal = jnp.asarray(self.env.legal_actions(state))
         try:
@@ -82,13 +113,22 @@ class World:
         return legal
 
     def look(self, state: Any) -> Sight:
-        index = self.index(state)
-        row = clip(index, self.env.num_states)
-        return Sight(row, self.legal(state), row != index)
+        source = self.source(state)
+        row = self.bounded(source)
+        outside = jnp.bool_(False) if self.env._rows() is None else row != source
+        if self.features:
+            row, beyond = encode(self.features, self.observe(state), row)
+            outside |= beyond
+        return Sight(row, self.legal(state), outside)
+
+    def bounded(self, row: Any) -> Any:
+        rows = self.env._rows()
+        return row if rows is None else within(row, rows)
 
     def computes_rows(self) -> bool:
         """Return whether a state's row takes enough finding to be worth keeping between steps."""
-        return type(self.env).index is not Env.index
+        indexed = type(self.env).index is not Env.index
+        return indexed or self.features is not None or self.env._rows() is None
 
     def forbids(self, observation: Observation, action: Array) -> Array:
         within = clip(action, self.env.num_actions)

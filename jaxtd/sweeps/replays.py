@@ -8,7 +8,7 @@ from jaxtd.runs.budget import parse_budget
 from jaxtd.runs.measures import STEP_COLUMNS, TABLES
 from jaxtd.runs.outcome import first_difference
 from jaxtd.sweeps.plan.settings import one_setting
-from jaxtd.sweeps.step_tables import TooManySteps, list_steps, plan_steps
+from jaxtd.sweeps.step_tables import TooManySteps, flat_columns, list_steps, plan_steps
 from jaxtd.system.memory import require_memory
 
 if TYPE_CHECKING:
@@ -36,7 +36,11 @@ def replay(env: Any, agent: Any, run: "xr.Dataset", *, device: Any = None) -> "p
         budget,
         np.array([labels["run"]]),
         int(attrs["seed"]),
-        finals=tuple(name for name in TABLES if name in run),
+        finals=tuple(
+            name
+            for name in TABLES
+            if name in run and "step" not in run[name].dims and "episode" not in run[name].dims
+        ),
         engine="auto" if "+" in attrs["engine"] else attrs["engine"],
         device=device,
     )
@@ -53,7 +57,9 @@ def replay(env: Any, agent: Any, run: "xr.Dataset", *, device: Any = None) -> "p
     if name := first_difference(ours, theirs, rough_totals=True):
         raise _differs(name)
     columns["episode"] += 1
-    return pd.DataFrame(columns, index=pd.RangeIndex(1, steps + 1, name="step"), copy=False)
+    return pd.DataFrame(
+        flat_columns(columns), index=pd.RangeIndex(1, steps + 1, name="step"), copy=False
+    )
 
 
 def _one_run(run: Any) -> "xr.Dataset":

@@ -60,3 +60,12 @@ def list_steps(plan: Plan, most_steps: int) -> tuple[Columns, Columns]:
 
 def _joined(parts: list[Columns], names: Iterable[str], axis: int = 0) -> Columns:
     return {name: np.concatenate([part[name] for part in parts], axis) for name in names}
+
+
+def flat_columns(columns: Columns) -> Columns:
+    """Give each element of an observation a column: `state_0`, `state_1` and so on."""
+    flat = {}
+    for name, x in columns.items():
+        parts = enumerate(x.reshape(len(x), -1).T) if x.ndim > 1 else ()
+        flat |= {f"{name}_{k}": part for k, part in parts} or {name: x}
+    return flat

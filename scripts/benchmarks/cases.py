@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 
 import jaxtd as td
+from examples import cart_pole
 from examples.cliff import Cliff
 from examples.slippery_lake import SlipperyLake
 
-from . import numba_multistep, numba_td, numba_workloads, workloads
+from . import numba_multistep, numba_td, numba_tiles, numba_workloads, workloads
 
 AGENTS = {
     "sarsa": td.Sarsa,
@@ -162,6 +163,44 @@ class Beyond(Case):
 
     def _numba_sweep(self, model, **options):
         return numba_multistep.sweep(model, self.algorithm, *self.alphas, self.value, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiles:
+    """Sarsa, or with `lam` Sarsa(λ), on eight tilings."""
+
+    problem: str
+    runs: int
+    episodes: int
+    lam: float | None = None
+    tiles: int = 8
+    alpha: float = 0.3 / 8
+
+    def scaled(self, scale):
+        return dataclasses.replace(self, episodes=max(round(self.episodes * scale), 1))
+
+    def rehearsal(self):
+        return dataclasses.replace(self, episodes=1)
+
+    def _task(self):
+        if self.problem == "CartPole":
+            return cart_pole.CartPole(), cart_pole.LOW, cart_pole.HIGH, 0.1, 0.99
+        env = td.envs.MountainCar()
+        return env, env.low, env.high, 0.0, 1.0
+
+    def with_jaxtd(self, engine):
+        env, low, high, epsilon, gamma = self._task()
+        kind = td.Sarsa if self.lam is None else functools.partial(td.SarsaLambda, lam=self.lam)
+        features = td.features.TileCoding(low, high, numba_tiles.TILINGS, self.tiles)
+        agent = kind(alpha=self.alpha, epsilon=epsilon, gamma=gamma, features=features)
+        options = {"engine": engine, "device": "cpu", "record": (), "progress": False}
+        ds = td.sweep(env, agent, episodes=self.episodes, runs=self.runs, **options)
+        return ds.mean_return.values[None], ds.steps.values
+
+    def with_numba(self):
+        env, _, _, epsilon, gamma = self._task()
+        rates = {"epsilon": epsilon, "gamma": gamma, "limit": env.time_limit()}
+        return numba_tiles.sweep(**dataclasses.asdict(self), **rates)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The tables of the benchmark. Each function takes the report and a scale for the work."""
 
+import dataclasses
 import functools
 import itertools
 import tempfile
@@ -12,7 +13,7 @@ from examples.own_agents import QSigmaLambda, SpeedyQ
 from jaxtd.system.cores import usable_cores
 
 from . import naive, numba_td
-from .cases import FIGURE_ALPHAS, Beyond, Case, Workload, asymptotic, interim, problem
+from .cases import FIGURE_ALPHAS, Beyond, Case, Tiles, Workload, asymptotic, interim, problem
 from .measure import Timing, clock, in_new_process, time_case, time_work
 from .report import ratio, text
 
@@ -135,6 +136,24 @@ def beyond(report, scale):
         cells = (f"{text(a.rate)} / {text(b.rate)} / {ratio(b, a)}" for a, b in pairs)
         verdicts = dict.fromkeys(report.verdict(*pair) for pair in pairs)
         report.row(f"{name}, {field}={value}", *cells, ", ".join(verdicts))
+
+
+def tiles(report, scale):
+    """Sarsa and Sarsa(λ) with tile coding, in two dimensions and in four."""
+    columns = "Problem", "λ", "Weights", "Runs", "Numba", "Kernel", "Kernel vs Numba", "XLA"
+    report.table("Tile coding", *columns, "Compile s", "Agrees")
+    cases = [Tiles("MountainCar", 512, 500 if x is None else 150, x) for x in (None, 0.5, 0.9)]
+    cases += [Tiles("MountainCar", 128, 150, tiles=tiles) for tiles in (24, 200)]
+    cases += [Tiles("CartPole", 256, 1_500 if x is None else 500, x) for x in (None, 0.9)]
+    for case in (case.scaled(scale) for case in cases):
+        numba, kernel = time_case(case, "numba"), time_case(case, "kernel")
+        xla = time_case(dataclasses.replace(case, runs=64).scaled(1 / 8), "xla")
+        dimensions, actions = (4, 2) if case.problem == "CartPole" else (2, 3)
+        report.row(
+            case.problem, str(case.lam or ""), 8 * (case.tiles + 1) ** dimensions * actions,
+            case.runs, numba.rate, kernel.rate, ratio(kernel, numba), xla.rate,
+            float(kernel.compile_seconds), report.verdict(numba, kernel),
+        )  # fmt: skip
 
 
 def problems(report, scale):
@@ -385,7 +404,7 @@ def memory(report, scale):
 SECTIONS = {
     section.__name__: section
     for section in (
-        baselines, figure, agents, beyond, own, problems, sizes, workloads, recording, measures,
-        settings, audit, cores, avx2, latency, memory,
+        baselines, figure, agents, beyond, own, tiles, problems, sizes, workloads, recording,
+        measures, settings, audit, cores, avx2, latency, memory,
     )
 }  # fmt: skip

@@ -29,7 +29,7 @@ class Plan:
     def make(cls, request: Request, jobs: list[Job], engine: str, device: Any) -> "Plan":
         # An audit holds several copies of a run.
         largest = max(job.run_bytes for job in jobs)
-        require_memory(4 * largest, "Use fewer states or actions", "working on one run")
+        require_memory(4 * largest, "Use fewer states, features or actions", "working on one run")
         engines = [choose(j.traced.program, j.work(), engine=engine, device=device) for j in jobs]
         return cls(request, jobs, engines)
 

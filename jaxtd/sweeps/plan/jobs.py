@@ -89,7 +89,7 @@ def make_jobs(request: Request) -> list[Job]:
 
 def _parts(request: Request, table: Rows) -> Iterator[_Part]:
     for alike in table.split(*table.constants()):
-        sizes, small = require_sizes(alike.setting(0)[0]), takes_small_steps(alike.columns()[1])
+        sizes, small = require_sizes(*alike.setting(0)), takes_small_steps(alike.columns()[1])
         if knowledge.has_gaps(alike.agent):
             alike.for_each(alike.env, knowledge.require_harmless_gaps)
         # A varied field may set the time limit.

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxtd.runs.measures import TABLES
+from jaxtd.runs.measures import TABLES, table_of
 from jaxtd.runs.outcome import TOTALS
 from jaxtd.sweeps.plan.jobs import Job
 from jaxtd.sweeps.plan.provenance import attributes
@@ -57,9 +57,11 @@ def make_schema(request: Request, jobs: Sequence[Job]) -> Schema:
 def _variable(dims: Sequence[str], per_job: Sequence[Any]) -> Variable:
     """Return a variable that holds the largest of the jobs' arrays. A job may have none."""
     present = [x for x in per_job if x is not None]
+    if len({x.ndim for x in present}) > 1:
+        raise ValueError("record: prediction's weights and control's differ in shape; sweep apart")
     shape = tuple(map(max, zip(*(x.shape for x in present), strict=True)))
     gaps = any(x is None or x.shape != shape for x in per_job)
-    return Variable(dims, shape, str(present[0].dtype), gaps)
+    return Variable(dims[: len(shape)], shape, str(present[0].dtype), gaps)
 
 
 def _entry_dims(name: str, entries: Sequence[Any], jobs: Sequence[Job]) -> tuple[str, ...]:
@@ -67,7 +69,9 @@ def _entry_dims(name: str, entries: Sequence[Any], jobs: Sequence[Job]) -> tuple
     if others:
         raise ValueError(f"record: {name} must have the same number of axes for every agent")
     if all(x.shape == job.table_shape[:rank] for x, job in zip(entries, jobs, strict=True)):
-        return TABLES["q"][:rank]
+        linear, *mixed = {table_of(job.rows.agent) == "weights" for job in jobs}
+        if not mixed:
+            return TABLES["weights" if linear else "q"][:rank]
     return tuple(f"{name}_{axis}" for axis in range(rank))
 
 
@@ -76,7 +80,7 @@ def _require_distinct_names(schema: Schema) -> None:
     names += ["failed", "failure"] * schema.marks_failures
     for name, variable in schema.per_point.items():
         names += [f"{name}_{x}" for x in ("mean", "std", "count")] if schema.reduce else [name]
-        names += [dim for dim in variable.dims if dim not in TABLES["q"]]
+        names += [dim for dim in variable.dims if dim not in ("state", "feature", "action")]
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise ValueError(

@@ -81,6 +81,7 @@ class Results:
         if schema.clock in sizes:
             times = schema.every * np.arange(1, sizes[schema.clock] + 1)
             coordinates[schema.clock] = np.minimum(times, schema.end) if schema.end else times
-        coordinates |= {dim: np.arange(sizes[dim]) for dim in ("state", "action") if dim in sizes}
+        numbered = [dim for dim in ("state", "feature", "action") if dim in sizes]
+        coordinates |= {dim: np.arange(sizes[dim]) for dim in numbered if dim not in coordinates}
         extra = schema.coordinates.items()
         return coordinates | {name: (dims, np.array(values)) for name, (dims, values) in extra}

@@ -84,7 +84,7 @@ class _Whole:
         settings = {dim: coords[dim] for dim in labels if dim != "run"}
         coords |= coverage(settings, own_axes)
         for dim in WITHIN_A_RUN:
-            if dim in first.data.coords:
+            if dim in first.data.coords and dim not in labels:
                 coords[dim] = max((p.data[dim].variable for p in self.parts), key=lambda x: x.size)
         variables = {name: (self._dims(name), self._finished(name)) for name in self.values}
         attrs = first.data.attrs | {"configuration": write_configuration(self.described)}

@@ -20,7 +20,7 @@ LISTED = 16
 """Longer arrays, and longer lists that a function holds, are given by a checksum."""
 DEEPEST_IN_A_FUNCTION = 6
 """What a function holds may hold that function."""
-FITTED = "_large_steps", "_room"
+FITTED = "_large_steps", "_starts_at_zero", "_room", "_no_bonus", "_states"
 """Fields that a job sets, and that change no result."""
 
 
@@ -35,7 +35,7 @@ def describe(value: Any, depth: float = math.inf) -> Any:
         together = {"coordinate": value.coordinate} if value.coordinate else {}
         return {"vary": value.name, "values": value.shown, **together}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if field.name not in FITTED]
+        names = [field.name for field in dataclasses.fields(value) if _is_told(field, value)]
         return {"class": type(value).__name__} | {x: inner(getattr(value, x, None)) for x in names}
     if isinstance(value, Mapping | list | tuple):
         items: Any = list(map(inner, value.values() if isinstance(value, Mapping) else value))
@@ -56,6 +56,12 @@ def describe(value: Any, depth: float = math.inf) -> Any:
     if held := _held_by(value):
         return {"function": name, "holds": describe(held, min(depth - 1, DEEPEST_IN_A_FUNCTION))}
     return name
+
+
+def _is_told(field: dataclasses.Field[Any], owner: Any) -> bool:
+    """An "optional" field is left out at its default, so results from before it still combine."""
+    unset = field.metadata.get("optional") and getattr(owner, field.name) is field.default
+    return not (unset or field.name in FITTED)
 
 
 def _held_by(function: Any) -> dict[str, Any]:

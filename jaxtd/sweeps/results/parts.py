@@ -13,7 +13,7 @@ from jaxtd.sweeps.results.configuration import described_grids, read_configurati
 
 MUST_AGREE = ("seed", "episodes", "steps", "max_episode_steps", "every")
 PAIR = ("env", "agent")
-WITHIN_A_RUN = ("episode", "step", "state", "action")
+WITHIN_A_RUN = ("episode", "step", "state", "feature", "action")
 
 Pair = tuple[Any, str]
 """The labels of an environment and an agent."""
@@ -108,9 +108,11 @@ class Part:
             raise self.refusal(
                 "and part 1 differ in whether illegal actions are NaN. Drop q from both"
             )
-        for dim in WITHIN_A_RUN:
+        for dim in (x for x in WITHIN_A_RUN if x not in self.dims):
             a, b = (np.atleast_1d(x.coords.get(dim, ())) for x in (ours, theirs))
-            ragged = dim in ("state", "action") or (dim == "episode" and "steps" in ours.attrs)
+            ragged = dim in ("state", "feature", "action") or (
+                dim == "episode" and "steps" in ours.attrs
+            )
             shared = slice(min(len(a), len(b)) if ragged else None)
             if not np.array_equal(a[shared], b[shared]):
                 raise self.refusal(f"has other values of {dim} than part 1")

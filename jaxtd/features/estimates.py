@@ -1,0 +1,50 @@
+"""From learned weights to values."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxtd.core import Env
+from jaxtd.core.fields import require_one_setting
+from jaxtd.features.base import Features, encode
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr.DataArray":
+    """Return the value of each of a list of observations, along a dimension `observation`.
+
+    `weights` are a sweep's, whose other dimensions are kept, or one run's as a plain array.
+    Illegal actions are not masked.
+    """
+    import xarray as xr
+    from scipy import sparse
+
+    require_one_setting("features", features)
+    features, points = features.for_env(env), np.asarray(observations)
+    if not isinstance(weights, xr.DataArray):
+        weights = xr.DataArray(np.asarray(weights), dims=("feature", "action")[: np.ndim(weights)])
+    size, given = features.num_features, weights.sizes.get("feature", 0)
+    # A sweep pads the weights of its smaller features with NaN.
+    if given < size or weights.isel(feature=slice(size, None)).notnull().any():
+        raise ValueError(f"weights are for {given:,} features, and these are {size:,}")
+    if not points.ndim:
+        raise ValueError("observations must be a list. For one, write [observation]")
+    encoded, outside = jax.vmap(lambda point: encode(features, point))(points)
+    for first in np.flatnonzero(outside)[:1]:
+        raise ValueError(f"observation {first}, {points[first]}, is outside the features' range")
+
+    indices, x = encoded.active
+    indices = np.broadcast_to(np.arange(size), x.shape) if indices is None else np.asarray(indices)
+    x = np.ones(indices.shape, np.float32) if x is None else np.asarray(x)
+    starts = np.arange(len(points) + 1) * indices.shape[1]
+    matrix = sparse.csr_array((x.ravel(), indices.ravel(), starts), (len(points), given))
+
+    def product(w: np.ndarray) -> np.ndarray:
+        return (matrix @ w.reshape(-1, given).T).T.reshape(*w.shape[:-1], len(points))
+
+    dims = {"input_core_dims": [["feature"]], "output_core_dims": [["observation"]]}
+    found = xr.apply_ufunc(product, weights, **dims).rename("value")  # type: ignore[arg-type]
+    return found.transpose(..., "observation", "action", missing_dims="ignore")
