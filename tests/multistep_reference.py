@@ -15,9 +15,11 @@ class Learner:
 
     def __init__(self, steps, initial, alpha, gamma, policy):
         self.rows, self.shape = list(steps.itertuples()), initial.shape
-        self.q = initial.astype(float).reshape(len(initial), -1)
+        self.q = initial
+        if isinstance(initial, np.ndarray):
+            self.q = initial.astype(float).reshape(len(initial), -1)
         self.alpha, self.gamma, self.policy = alpha, gamma, policy
-        self.visits, self.rate = np.zeros(self.q.shape, int), 0.0
+        self.visits, self.rate = np.zeros((*self.shape, 1)[:2], int), 0.0
 
     def __iter__(self):
         for t, row in enumerate(self.rows):

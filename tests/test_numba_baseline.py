@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripts.benchmarks.cases import Case, Workload
+from scripts.benchmarks.cases import Beyond, Case, Tiles, Workload
 from scripts.benchmarks.measure import agree
 
 CASES = [
@@ -34,3 +34,19 @@ def test_workloads_agree(case):
     ours, _ = case.with_jaxtd("kernel")
     assert agree(ours, case.with_numba()[0])
     assert agree(ours, case.scaled(1.3).with_numba()[0]) is False
+
+
+@pytest.mark.parametrize(
+    "case, slower",
+    [
+        (
+            Beyond("cliff", "NStepSarsa", 400, 60, (0.1,), field="n", value=32, limit=200),
+            {"alphas": (0.01,)},
+        ),
+        (Tiles("MountainCar", 64, 20, lam=0.9), {"alpha": 0.01}),
+    ],
+)
+def test_more_agents_agree(case, slower):
+    ours, _ = case.with_jaxtd("kernel")
+    assert agree(ours, case.with_numba()[0])
+    assert agree(ours, dataclasses.replace(case, **slower).with_numba()[0]) is False

@@ -71,6 +71,9 @@ def sweep(
         Texts, _field(f"The behaviour, such as ucb=1,2: {', '.join(POLICIES)}.", "NAME[=GRID]")
     ] = None,
     target_policy: Annotated[Texts, _field("The policy to learn about.", "NAME[=GRID]")] = None,
+    features: Annotated[
+        Texts, _field("tiles=TILINGSxTILES or groups=COUNT, in place of a table.", "NAME=SIZE")
+    ] = None,
     env_option: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="An argument of the environment. Can be repeated."),
@@ -105,12 +108,13 @@ def sweep(
     """
     if (episodes is None) == (steps is None):
         raise ValueError("give either --episodes or --steps")
-    agents = build_agents(
-        agent, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value, n=n, lam=lam,
-        trace=trace, planning_steps=planning_steps, kappa=kappa, tables=tables, beta=beta,
-        first_visit=first_visit, policy=policy, target_policy=target_policy,
-    )  # fmt: skip
     problem = build_env(env, env_option or [])
+    agents = build_agents(
+        agent, problem, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value,
+        n=n, lam=lam, trace=trace, planning_steps=planning_steps, kappa=kappa, tables=tables,
+        beta=beta, first_visit=first_visit, policy=policy, target_policy=target_policy,
+        features=features,
+    )  # fmt: skip
     require_writable(out)
 
     from jaxtd.cli.report import run_and_report

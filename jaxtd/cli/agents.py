@@ -30,13 +30,13 @@ def built_in_agents() -> dict[str, type]:
     return {re.sub(boundary, "-", kind.__name__).lower(): kind for kind in kinds}
 
 
-def build_agents(names: list[str], **given: list[str] | None) -> dict[str, Any]:
+def build_agents(names: list[str], env: Any = None, **given: list[str] | None) -> dict[str, Any]:
     """Return the named agents, each with those of the `given` fields that it has.
 
     Numbers become grids. Several words or policies for a field become an agent each.
     """
     kinds = _kinds(names)
-    choices = {field: _choices(field, texts) for field, texts in given.items() if texts}
+    choices = {field: _choices(field, texts, env) for field, texts in given.items() if texts}
     for field in choices.keys() - {field for kind in kinds.values() for field in _fields(kind)}:
         owners = [name for name, kind in built_in_agents().items() if field in _fields(kind)]
         raise ValueError(f"{_option(field)} is for {', '.join(owners)}, and not {', '.join(kinds)}")
@@ -65,11 +65,13 @@ def _kinds(names: list[str]) -> dict[str, Any]:
     return kinds
 
 
-def _choices(field: str, texts: list[str]) -> dict[str, Any]:
+def _choices(field: str, texts: list[str], env: Any) -> dict[str, Any]:
     """Return a field's values, by the words that tell them apart."""
     option = _option(field)
     if field in WORDS:
         return {word: option_value(option, word) for word in map(str.lower, split_names(texts))}
+    if field == "features":
+        return {word: _features(word, env) for word in map(str.lower, split_names(texts))}
     if field in POLICY_FIELDS:
         # A comma before a digit is inside a policy's own grid.
         parts = [part.strip() for part in re.split(r",(?=\s*[A-Za-z])", ",".join(texts))]
@@ -86,6 +88,16 @@ def _policy(option: str, text: str) -> Any:
     if equals and not _fields(kind):
         raise ValueError(f"{option}: {name} takes no number")
     return kind(number_or_axis(option, grid)) if equals else kind()
+
+
+def _features(text: str, env: Any) -> Any:
+    if found := re.fullmatch(r"groups=(\d+)", text):
+        return td.features.Aggregation(int(found[1]))
+    if not (found := re.fullmatch(r"tiles=(\d+)[x×](\d+)", text)):
+        raise ValueError(f"--features must be such as tiles=8x8 or groups=10, not {text!r}")
+    if not hasattr(env, "low"):
+        raise ValueError("--features: tiles are for mountain-car. Here, use groups=COUNT")
+    return td.features.TileCoding(env.low, env.high, int(found[1]), int(found[2]))
 
 
 def _fields(kind: type) -> list[str]:

@@ -17,6 +17,7 @@ ENVIRONMENTS = {
     "maximization-bias": "MaximizationBias",
     "dyna-maze": "DynaMaze",
     "access-control": "AccessControl",
+    "mountain-car": "MountainCar",
 }
 LONGEST_RANGE = 10_000
 

@@ -28,7 +28,8 @@ def run_and_report(
     env: td.Env, agents: dict[str, Any], *, title: str, out: Path, record: list[str], **options: Any
 ) -> None:
     """Run `td.sweep` with `options`, and write its dataset, table and plot in `out`."""
-    predicts = next(iter(agents.values())).table == "v"
+    first = next(iter(agents.values()))
+    predicts, learned = first.table == "v", "weights" if first.features else "v"
     names = split_names(record)
     if not names:
         by_step = ["reward"] * (options["steps"] is not None)
@@ -37,7 +38,7 @@ def run_and_report(
             options["every"] = _affordable_stride(
                 env, agents, options["episodes"], options["steps"]
             )
-    kept = tuple(dict.fromkeys([*names, *(["v", "final_rms_error"] if predicts else [])]))
+    kept = tuple(dict.fromkeys([*names, *([learned, "final_rms_error"] if predicts else [])]))
     ds = _sweep(out, env, agents, record=kept, reduce=not record, **options)
 
     # Saved first, so that nothing that goes wrong below can cost the results.

@@ -32,13 +32,16 @@ def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr
         raise ValueError(f"weights are for {given:,} features, and these are {size:,}")
     if not points.ndim:
         raise ValueError("observations must be a list. For one, write [observation]")
-    encoded, outside = jax.vmap(lambda point: encode(features, point))(points)
+
+    def listed(point: Any) -> tuple[Any, ...]:
+        encoded, outside = encode(features, point)
+        return encoded.places(size), encoded.active.values, outside
+
+    indices, x, outside = jax.device_get(jax.vmap(listed)(points))
     for first in np.flatnonzero(outside)[:1]:
         raise ValueError(f"observation {first}, {points[first]}, is outside the features' range")
 
-    indices, x = encoded.active
-    indices = np.broadcast_to(np.arange(size), x.shape) if indices is None else np.asarray(indices)
-    x = np.ones(indices.shape, np.float32) if x is None else np.asarray(x)
+    x = np.ones(indices.shape, np.float32) if x is None else x
     starts = np.arange(len(points) + 1) * indices.shape[1]
     matrix = sparse.csr_array((x.ravel(), indices.ravel(), starts), (len(points), given))
 

@@ -25,8 +25,13 @@ FIGURES = {
     "7.2": Entry("figure_7_2", "Figure 7.2: n-step TD on the 19-state walk"),
     "8.2": Entry("figure_8_2", "Figure 8.2: Dyna-Q in a maze"),
     "8.4": Entry("figure_8_4", "Figure 8.4: Dyna-Q and Dyna-Q+ in the blocking maze"),
+    "9.2": Entry("figure_9_2", "Figure 9.2: state aggregation on the 1,000-state walk"),
+    "10.1": Entry("figure_10_1", "Figure 10.1: the cost to go on the mountain car"),
+    "10.2": Entry("figure_10_2", "Figure 10.2: Sarsa with tiles on the mountain car"),
+    "10.4": Entry("figure_10_4", "Figure 10.4: n-step Sarsa on the mountain car"),
     "12.6": Entry("figure_12_6", "Figure 12.6: TD(λ), and where it diverges"),
     "12.8": Entry("figure_12_8", "Figure 12.8: true online TD(λ)"),
+    "12.10": Entry("figure_12_10", "Figure 12.10: Sarsa(λ) on the mountain car"),
 }
 
 

@@ -2,7 +2,7 @@
 
 import jaxtd as td
 from jaxtd.figures import long_walk
-from jaxtd.figures.page import Output, label, page
+from jaxtd.figures.page import Output, colors, label, page
 
 DIVERGED = 10
 """An RMS error far past any that learning gives, since the true values lie within ±0.9."""
@@ -18,7 +18,7 @@ def make(quick: bool) -> Output:
     figure = page("TD(λ)", note, quick=quick, height=7)
     above, below = figure.subplots(2, height_ratios=[5, 2], sharex=True)
     table = long_walk.draw(above, error, "lam", "λ")
-    for share, color in zip(diverged, long_walk.colors(len(diverged)), strict=True):
+    for share, color in zip(diverged, colors(len(diverged)), strict=True):
         below.plot(share.alpha, 100 * share, color=color)
     label(below, "step size α", "% of runs diverged", handles=[])
     above.set_xlabel("")

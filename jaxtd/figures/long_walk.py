@@ -1,16 +1,14 @@
 """The 19-state random walk, on which Figures 7.2, 12.6 and 12.8 compare prediction methods."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 import jaxtd as td
-from jaxtd.figures.page import label, rows
+from jaxtd.figures.page import colors, label, mean_unless_diverged, rows
 
+WALK = td.envs.RandomWalk(19, left_reward=-1)
 EPISODES = 10
 ALPHAS = np.concatenate([np.arange(10) / 100, np.linspace(0.1, 1, 37)])
 LAMBDAS = [0, 0.4, 0.8, 0.9, 0.95, 0.975, 0.99, 1]
@@ -24,22 +22,15 @@ def note(runs: int) -> str:
     return f"The 19-state walk. Means of {runs:,} runs, with 95% intervals."
 
 
-def errors(agent: td.Agent, runs: int) -> xr.DataArray:
+def errors(agent: td.Agent, runs: int, env: td.Env = WALK) -> xr.DataArray:
     """Return each run's RMS error after each episode, which is NaN once it has overflowed."""
-    env = td.envs.RandomWalk(19, left_reward=-1)
     ds = td.sweep(env, agent, episodes=EPISODES, runs=runs, record="rms_error", on_failure="mark")
     return ds.rms_error.where(np.isfinite(ds.rms_error))
 
 
-def colors(count: int) -> np.ndarray:
-    return colormaps["turbo"](np.linspace(0.03, 0.97, count))
-
-
 def draw(ax: Axes, error: xr.DataArray, field: str, symbol: str) -> pd.DataFrame:
     """Draw the error against α, with a line for each value of a field, and return the numbers."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*No run is left out")  # Overflow leaves no mean.
-        summary = td.stats.mean_interval(error.astype(float).mean("episode", skipna=False))
+    summary = mean_unless_diverged(error.astype(float).mean("episode", skipna=False))
     values = summary[field].values
     for value, color in zip(values, colors(len(values)), strict=True):
         line = summary[["mean", "low", "high"]].sel({field: value}, drop=True)

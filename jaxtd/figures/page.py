@@ -1,11 +1,16 @@
 """The look that the figures share."""
 
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+import jaxtd as td
 
 BLUE, RED, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
 """Told apart by readers with any common colour blindness."""
@@ -13,6 +18,11 @@ BLUE, RED, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
 EXACT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.2}
 
 Output = tuple[Figure, pd.DataFrame]
+
+
+def colors(count: int) -> np.ndarray:
+    """Return a colour for each line of an ordered family."""
+    return colormaps["turbo"](np.linspace(0.03, 0.97, count))
 
 
 def page(title: str, note: str, *, quick: bool = False, height: float = 5) -> Figure:
@@ -32,6 +42,13 @@ def label(ax: Axes, x: str, y: str, **legend: Any) -> None:
     ax.tick_params(labelsize=11)
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(**({"frameon": False, "fontsize": 11} | legend))
+
+
+def mean_unless_diverged(scores: xr.DataArray) -> xr.Dataset:
+    """Return means with their intervals, and NaN for a setting in which a run overflowed."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*No run is left out")
+        return td.stats.mean_interval(scores)
 
 
 def rows(summary: xr.Dataset, **columns: Any) -> pd.DataFrame:

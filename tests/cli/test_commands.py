@@ -144,6 +144,17 @@ def test_a_task_that_never_ends_is_scored_by_its_reward(jaxtd):
     assert 2.3 < pd.read_csv("out/sweep.csv")["mean"].item() < 2.65
 
 
+def test_features(jaxtd):
+    jaxtd(
+        "sweep mountain-car --agent sarsa --features tiles=8x8,Tiles=4X6 --alpha 0.05 --episodes 5 --record weights,episode_return"
+    )
+    sizes = td.load("out/sweep.nc").weights.isel(run=0, action=0).count("feature")
+    assert sizes.values.ravel().tolist() == [8 * 9 * 9, 4 * 7 * 7]
+    jaxtd("sweep random-walk --agent td0 --features groups=1 --alpha 0 --episodes 5")
+    error = np.sqrt(np.mean((np.arange(1, 6) / 6) ** 2))
+    assert pd.read_csv("out/sweep-2.csv")["mean"].item() == pytest.approx(error)
+
+
 def test_record_keeps_every_run(jaxtd):
     jaxtd(f"{SMALL} --record episode_return,q")
     saved = td.load("out/sweep.nc")

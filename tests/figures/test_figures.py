@@ -44,8 +44,10 @@ def test_every_figure_draws_and_has_complete_numbers(name):
     assert all(ax.has_data() for ax in figure.axes)
     assert "QUICK" not in figure.get_supxlabel()
     # Runs that overflow leave no mean.
-    table = table[table.diverged == 0] if name == "12.6" else table
-    assert len(table) and table.notna().all(axis=None)
+    table = table[table.diverged == 0] if "diverged" in table else table
+    panels = [x for _, x in table.groupby("panel")] if "panel" in table else []
+    for part in [x.dropna(axis=1, how="all") for x in panels] or [table]:
+        assert len(part) and part.notna().all(axis=None)
 
 
 def test_the_gallery_shows_every_figure():
@@ -202,6 +204,34 @@ def test_figure_8_2(planning_steps, simulated):
 def test_dyna_q_plus_is_ahead_after_the_block():
     later = numbers("8.4", "step", "agent").loc[3_000]
     assert later.low["Dyna-Q+"] > later.high["Dyna-Q"]
+
+
+def test_figure_9_2_ends_at_the_td_fixed_point():
+    near = sum(np.eye(1000, k=k) for k in range(1, 101)) / 200
+    moves, x = near + near.T, np.eye(10).repeat(100, 0)
+    pay = (0.5 - near.sum(1)) - (0.5 - near.sum(0))
+    visits = np.linalg.solve((np.eye(1000) - moves).T, np.arange(1000) == 500)
+    weights = np.linalg.solve(x.T * visits @ (x - moves @ x), x.T * visits @ pay)
+    rows = numbers("9.2").query("panel == 'left'")[::100]
+    assert_agrees(rows, weights, their_runs=np.inf, reading=0.002)
+
+
+def test_figure_10_1():
+    cost = numbers("10.1", "after").cost_to_go
+    assert (cost.loc[428] == 0).mean() > 0.5
+    assert cost.loc[9_000].max() == pytest.approx(120, rel=0.1)  # The book's peak.
+
+
+def test_figure_10_2():
+    """Simulated with 400 runs."""
+    curves = numbers("10.2").pivot(index="episode", columns="alpha", values="mean")
+    np.testing.assert_allclose(curves.loc[:50].mean(), [568, 407, 284], rtol=0.01)
+    np.testing.assert_allclose(curves.loc[401:].mean(), [137, 128, 118], rtol=0.02)
+
+
+def test_the_car_is_best_with_some_bootstrapping():
+    assert numbers("10.4").groupby("n")["mean"].min().idxmin() == 4
+    assert 0.9 < numbers("12.10").groupby("lam")["mean"].min().idxmin() < 0.99
 
 
 def test_figure_6_3(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from jaxtd.kernel.back.host import Cpu, MachineCode
 from jaxtd.kernel.back.lanes import CHUNK
 from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES
 from jaxtd.kernel.front.program import Lane
-from jaxtd.kernel.middle.nodes import MEMORY, buffer_of, everything
+from jaxtd.kernel.middle.nodes import MEMORY, buffer_of, everything, index_of
 
 FIRST_CACHE = 2**15
 """Tables that every step rewrites should fit in it, for all lanes."""
@@ -22,8 +22,8 @@ MOST_OPERATIONS = (6000, 2000)
 """In a step that gets a second and a third register of runs. A longer one hides its own waits."""
 MOST_SCALARS = 20
 """In a state that gets a third. More would only be moved to and from the stack."""
-MOST_ACCESSES = 20
-"""A step with more loads and stores is bound by them, so it gains little from another register."""
+MOST_ACCESSES = (40, 18)
+"""Of each lane's own address, in a step that gets them. More only compete for the cache."""
 
 
 class CpuKernel:
@@ -72,13 +72,16 @@ class CpuKernel:
 def _widths(traced: Lane, cpu: Cpu) -> list[int]:
     """Return the numbers of lanes that are worth compiling for."""
     nodes = list(everything(traced.roots()))
-    registers = 1 + sum(len(nodes) <= most for most in MOST_OPERATIONS)
-    busy = sum(x.op in ("load", "store") for x in traced.step.nodes) > MOST_ACCESSES
-    if busy or len(traced.changes) > MOST_SCALARS:
+    accesses = sum(
+        x.op in ("load", "store") and not index_of(x).constant for x in traced.step.nodes
+    )
+    limits = zip(MOST_OPERATIONS, MOST_ACCESSES, strict=True)
+    registers = 1 + sum(len(nodes) <= most and accesses <= reach for most, reach in limits)
+    if len(traced.changes) > MOST_SCALARS:
         registers = min(registers, 2)
     read = {buffer_of(x.args[0]) for x in nodes if x.op == "load"}
     if fitting := SECOND_CACHE // max(sum(x.bytes for x in read if x.per_run) * cpu.lanes, 1):
-        registers = min(registers, max(fitting, 1 if busy else 2))
+        registers = min(registers, max(fitting, 1 if accesses > MOST_ACCESSES[-1] else 2))
     loops = [x.detail for x in traced.step.nodes if x.op == "loop" and x.args[0].constant]
     swept = {
         buffer_of(x) for loop in loops if loop.count for x in loop.carried if x.dtype == MEMORY
