@@ -51,6 +51,8 @@ ENVIRONMENTS = {
     # Too large for shared memory.
     "TabularMDP": td.envs.TabularMDP(td.envs.RandomWalk(size=1001).model()),
 }
+CAR = td.envs.MountainCar()
+TILED = td.SarsaLambda(alpha=0.05, features=td.features.TileCoding(CAR.low, CAR.high))
 # More episodes than a page of records holds, and a last warp that is not full.
 COMPARED = {"episodes": 1_100, "max_episode_steps": 40, "runs": 35}
 SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}
@@ -125,8 +127,9 @@ def differences(env, agent, gpus):
 def compare_all(gpus):
     """Print a line for each environment, and return whether all agreed."""
     passed = True
-    for where, env in ENVIRONMENTS.items():
-        found = {who: differences(env, agent, gpus) for who, agent in AGENTS.items()}
+    problems = [(where, env, AGENTS) for where, env in ENVIRONMENTS.items()]
+    for where, env, agents in [*problems, ("MountainCar", CAR, {"SarsaLambda, tiles": TILED})]:
+        found = {who: differences(env, agent, gpus) for who, agent in agents.items()}
         wrong = {who: names for who, names in found.items() if names}
         print(f"{where:18}", f"DIFFERS: {wrong}" if wrong else "same bits", flush=True)
         passed &= not wrong

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core import Env
-from jaxtd.core.keys import as_key, close_keys, mixed, open_keys
+from jaxtd.core.keys import GOLDEN, as_key, close_keys, mixed, open_keys
 from jaxtd.runs.world import World
 
 BATCH = 1024
 BUCKETS = 4096
-"""The rows that a problem with none is given, by a hash of its observations."""
+"""The rows that a problem with none is given, by a hash of its rounded observations."""
 
 
 class Samples(NamedTuple):
@@ -41,7 +41,10 @@ class Explorer:
         if self.env._rows() is not None:
             return self.world.index(state)
         numbers = self.world.observe(state).astype(jnp.float32).ravel()
-        bucket = mixed(mixed(jax.lax.bitcast_convert_type(numbers, jnp.uint32)).sum()) % BUCKETS
+        bits = jax.lax.bitcast_convert_type(numbers, jnp.uint32)
+        # Numbers that agree in three binary digits share a few rows, so a new region is tried next.
+        region = mixed((bits >> 21) + GOLDEN * jnp.arange(len(bits), dtype=jnp.uint32)).sum()
+        bucket = (region + mixed(bits.sum()) % 16) % BUCKETS
         return jnp.where(jnp.isfinite(numbers).all(), bucket.astype(jnp.int32), -1)
 
     def _reset_one(self, words: Array) -> tuple[Any, Array]:

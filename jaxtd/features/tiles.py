@@ -20,7 +20,8 @@ MOST_TILES = 2**14
 
 
 def _as_bounds(given: Any) -> Any:
-    return given if isinstance(given, jax.core.Tracer) else np.atleast_1d(given)
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given))
+    return jnp.atleast_1d(jnp.asarray(given)) if traced else np.atleast_1d(given)
 
 
 def _as_one_or_each(given: Any) -> Any:

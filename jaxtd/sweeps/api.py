@@ -50,8 +50,9 @@ def sweep(
         device: "cpu", "gpu", a `jax.Device` or a list of them.
         record: Any of "episode_return", "episode_length", "episodes_ended", "reward",
             "cumulative_reward", "greedy_return", "rms_error", "td_error", "abs_td_error", "q",
-            "v", "final_rms_error", functions of a `td.Episode`, and dicts of such functions. The
-            default is the first two and the agent's table, with "reward" on a step clock.
+            "v", "weights", "final_rms_error", functions of a `td.Episode`, and dicts of such
+            functions. The default is the first two and the agent's table or weights, with
+            "reward" on a step clock.
         every: Record at every so many of the budget's episodes or steps, not at each episode.
         reduce: Keep `X_mean`, `X_std` and `X_count` over runs in place of each curve `X`.
         on_failure: "raise", or "mark" to note a run that goes wrong in `failed`, and go on.

@@ -64,7 +64,7 @@ def _joined(parts: list[Columns], names: Iterable[str], axis: int = 0) -> Column
 
 def flat_columns(columns: Columns) -> Columns:
     """Give each element of an observation a column: `state_0`, `state_1` and so on."""
-    flat = {}
+    flat: Columns = {}
     for name, x in columns.items():
         parts = enumerate(x.reshape(len(x), -1).T) if x.ndim > 1 else ()
         flat |= {f"{name}_{k}": part for k, part in parts} or {name: x}

@@ -146,7 +146,8 @@ def test_a_task_that_never_ends_is_scored_by_its_reward(jaxtd):
 
 def test_features(jaxtd):
     jaxtd(
-        "sweep mountain-car --agent sarsa --features tiles=8x8,Tiles=4X6 --alpha 0.05 --episodes 5 --record weights,episode_return"
+        "sweep mountain-car --agent sarsa --features tiles=8x8,Tiles=4X6 --alpha 0.05 "
+        "--episodes 5 --record weights,episode_return"
     )
     sizes = td.load("out/sweep.nc").weights.isel(run=0, action=0).count("feature")
     assert sizes.values.ravel().tolist() == [8 * 9 * 9, 4 * 7 * 7]

@@ -61,6 +61,10 @@ def test_every_agent_and_environment_gives_the_bits_of_the_cpu(number, card):
     assert card.launches > 3
 
 
+def test_features_give_the_bits_of_the_cpu(card):
+    assert check_gpu.differences(check_gpu.CAR, check_gpu.TILED, "gpu") == []
+
+
 @pytest.mark.parametrize("shared_bytes", [0, 227 * 1024])
 def test_loops_over_tables_in_either_memory(shared_bytes, monkeypatch):
     install(monkeypatch, HostCard(shared_bytes))

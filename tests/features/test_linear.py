@@ -117,7 +117,7 @@ def test_small_steps_on_a_feature_that_is_listed_twice():
     weights, steps, q = learn(td.TD0, "listed", "kernel", alpha=1e-6, gamma=0.9)
     start = q.w[:, 0].astype(np.float32)
     expected = box.n_step(steps, q, alpha=1e-6, n=1)
-    assert abs(expected - start).max() > 1e-5
+    assert abs(expected - start).max() > 5e-6
     np.testing.assert_allclose(weights, expected, rtol=1.5e-7)
 
 

@@ -44,9 +44,17 @@ def test_train_is_a_run_of_the_sweep():
 
 
 def test_the_greedy_return_is_that_of_the_weights():
-    record = "greedy_return", "episode_return"
-    ds = td.sweep(CAR, SARSA, episodes=300, runs=32, record=record).sel(episode=slice(200, None))
-    assert ds.greedy_return.median() == pytest.approx(ds.episode_return.median(), abs=10)
+    class FromRest(td.envs.MountainCar):
+        def reset(self, key):
+            return jnp.float32([-0.5, 0])
+
+    env, record = FromRest(), ("greedy_return", "weights")
+    run = td.sweep(env, SARSA, episodes=300, every=300, record=record).sel(run=0)
+    step, steps = td.Step(env.reset(None), 0, False), 0
+    while not step.terminated and steps < 500:
+        q = tile_matrix([step.state], CAR.low, CAR.high, 8, 8)[0] @ run.weights.values
+        step, steps = env.step(step.state, q.argmax(), None), steps + 1
+    assert run.greedy_return.item() == -steps
 
 
 def test_a_checkpoint_a_file_and_parts_hold_the_weights(tmp_path, monkeypatch):
@@ -72,7 +80,7 @@ def test_a_world_of_observations_can_change():
     env = td.envs.Switching(CAR, td.envs.MountainCar(power=0.01), at_step=500)
     td.check_env(env, steps=5_000)
     ds = td.sweep(env, SARSA, episodes=30, runs=4)
-    assert ds.episode_length.sel(episode=30).max() < 70
+    assert ds.episode_length.sel(episode=1).min() > 500 and ds.episode_length.min() < 30
 
 
 def test_a_users_agent_with_no_features_sees_the_observation():
