@@ -53,6 +53,16 @@ def test_work_that_the_user_asked_for_is_not(name):
     assert not messages(getattr(workloads, name)())
 
 
+def test_a_short_loop_needs_no_copy_for_the_old_values():
+    class Short(Learner):
+        def learn(self, memory, t, key):
+            old = memory["q"]
+            q = jax.lax.fori_loop(0, 5, lambda _, q: moved(q, *parts(t)), old)
+            return td.Update({"q": q}, error=old[q[0].argmax()].max())
+
+    assert not messages(Short())
+
+
 def test_nor_is_a_sort():
     class Sorts(Learner):
         def learn(self, memory, t, key):

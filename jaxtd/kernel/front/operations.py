@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise, indexing, reductions, sorting
@@ -160,12 +160,23 @@ def _case(call: Call, selector: Array) -> list[Array]:
     return results
 
 
+def _is_better_rolled(place: Place, arrays: Sequence[Array], changing: list[int]) -> bool:
+    """Unrolled, each read of a table is compared with every write before it.
+
+    Rolled, the table must be copied if its old values are wanted. If that shows only later, the
+    step is compiled again without haste.
+    """
+    tables = [x for x in map(arrays.__getitem__, changing) if isinstance(x, Stored)]
+    written = {x.buffer for x in tables if x.size > UNROLLED and place.in_place(x.buffer)}
+    views = [x for x in arrays if not isinstance(x, Stored)]
+    return place.hasty and bool(written) and not any(x.reads & written for x in views)
+
+
 def _while(call: Call, *initial: Array) -> list[Array]:
     test, body = call.op.regions
     # JAX passes a loop's constants round with the values that change.
     changing = [k for k, value in enumerate(body.results) if value != body.arguments[k]]
-    # Unrolled, each read of a table would be compared with every write before it.
-    writes = any(isinstance(initial[k], Stored) and initial[k].size > UNROLLED for k in changing)
+    writes = _is_better_rolled(call.place, initial, changing)
     arrays, nodes_before = list(initial), len(call.graph.nodes)
     for _ in range((MOST_UNROLLED_WRITES if writes else MOST_UNROLLED_TRIPS) + 1):
         go = call.run(test, arrays)[0].item()
@@ -175,6 +186,7 @@ def _while(call: Call, *initial: Array) -> list[Array]:
             break
         arrays = call.run(body, arrays)
 
+    call.graph.hastened |= writes and go.constant
     tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
         x if k in changing else set_aside(call.place, x, tables) for k, x in enumerate(initial)

@@ -23,7 +23,7 @@ class Place:
     protected: frozenset[Any] | None = frozenset()
     """The sources of the buffers that loops must not change in place. None is all."""
     hasty: bool = False
-    """Whether `for_reading` may carry out writes."""
+    """Whether `for_reading` may carry out writes, and a short loop change a table in place."""
     branches: frozenset[Node] = frozenset()
     """The conditions of the branches around it, inside the nearest loop."""
     loop: tuple[Node, ...] = ()
