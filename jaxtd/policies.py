@@ -202,6 +202,8 @@ class Fixed(Policy):
             if self._lists_actions()
             else [(num_states, num_actions), (num_actions,)]
         )
+        if self.table.shape not in fits and not num_states:
+            raise ValueError(f"policy: with no numbered states, give {num_actions} probabilities")
         if self.table.shape not in fits:
             raise ValueError(f"policy has shape {self.table.shape}; this problem needs {fits[0]}")
         if self.highest_action >= num_actions:

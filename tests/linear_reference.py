@@ -51,7 +51,7 @@ def traces(steps, q, *, alpha, lam, gamma=0.9, policy=None, kind="accumulating")
             z += (1 - alpha * np.sum(z * x)) * x
             q.w += alpha * (now - old) * (z - x)
         else:
-            z = np.where(x != 0, x, z) if kind == "replacing" else z + x
+            z = np.where(abs(z) > abs(x), z, x) if kind == "replacing" else z + x
         q.w += alpha * (row.reward + gamma * ahead - now) * z
         old = ahead
         if row.terminated or row.truncated:

@@ -15,7 +15,7 @@ from jaxtd.agents.table import Entry, Table, table_in
 from jaxtd.core import Agent, Env, Observation, Transition, Update
 from jaxtd.core.fields import require_between
 from jaxtd.core.grids import Vary
-from jaxtd.features.base import Features, blank_state, features_of, source_of
+from jaxtd.features.base import Features, blank_state, features_of, rows_for, source_of
 from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 
@@ -112,12 +112,11 @@ class TDAgent(Agent):
 
     def new_table(self, env: Env) -> Table:
         """Return a table of `initial_value`."""
-        features = features_of(self)
-        rows = features.for_env(env).num_features if features else env._rows()
-        if rows is None:
+        if (rows := rows_for(env, self)) is None:
+            need = "features, such as tiles (td.features.TileCoding, or --features tiles=8x8)"
             raise TypeError(
-                f"{type(env).__name__} has no num_states, so {type(self).__name__} needs "
-                "features=, such as td.features.TileCoding(low, high)"
+                f"{type(env).__name__} has no num_states, and {type(self).__name__} needs "
+                f"{'a table' if self._needs_table else need}"
             )
         shape = (rows, env.num_actions) if self.table == "q" else (rows,)
         if jnp.shape(self.initial_value) not in ((), shape):
@@ -133,7 +132,7 @@ class TDAgent(Agent):
         fine = (None, None) if self._large_steps else (jnp.zeros(shape, jnp.float32), jnp.bool_(0))
         start = jnp.asarray(self.initial_value)
         start = jnp.where(jnp.isnan(start), 0, start) if start.ndim else start
-        if features and not start.ndim:
+        if features_of(self) and not start.ndim:
             start /= self._active_count(env)
         return Table(jnp.full(shape, start, jnp.float32), visits, *fine)
 

@@ -72,13 +72,14 @@ class DynaQ(QLearning):
         return {"_no_bonus": isinstance(self.kappa, int | float) and self.kappa == 0}
 
     def init(self, env: Env, key: Array) -> Memory:
-        states, actions, zero = env.num_states, env.num_actions, jnp.int32(0)
+        table, zero = self.new_table(env), jnp.int32(0)
+        states, actions = table.values.shape
         legal = jnp.zeros(actions, bool) if env._masks_actions() else None
         blank = Outcome(zero, jnp.float32(0), None if self._no_bonus else zero, legal)
         outcomes = Shelf.of(blank, states, actions)
         visited = Shelf.of((zero, jnp.zeros(actions, bool)), states)
         model = Model(outcomes, visited, jnp.zeros(states, jnp.int32), zero)
-        return Memory(self.new_table(env), model)
+        return Memory(table, model)
 
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         update = Bootstrapping.learn(self, memory.table, transition, key)

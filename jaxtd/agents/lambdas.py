@@ -85,11 +85,9 @@ class TraceAgent(_Decaying):
         return Update(Memory(traces, decay), target, error, traces.at(entry), ahead.chosen)
 
     def _marked(self, traces: Traces, entry: Entry, size: Any, step: Array) -> Traces:
-        def mark(traces: Traces, plain: Entry, x: Any) -> Traces:
-            amount = size * x - traces.trace(plain) if self.trace == "replacing" else size * x
-            return traces.mark(plain, amount, amount * step)
-
-        return traces.each(entry, mark)
+        if self.trace == "replacing":
+            return traces.renew(entry, size, step)
+        return traces.mark(entry, size, size * step)
 
 
 class TDLambda(TraceAgent, TD0):

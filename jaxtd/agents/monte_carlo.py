@@ -63,9 +63,9 @@ class MonteCarlo(Prediction):
             raise TypeError(f"first_visit must be True or False, not {given!r}")
 
     def init(self, env: Env, key: Array) -> Memory:
+        table = super().init(env, key)
         pending = jnp.broadcast_to(jnp.float32(UNVISITED), (env.num_states, len(UNVISITED)))
         visited = jnp.zeros(env.num_states + 1, jnp.int32)  # Every step writes the next entry.
-        table = super().init(env, key)
         fine = None if table.remainders is None else jnp.zeros_like(pending)
         return Memory(table, pending, fine, visited, jnp.int32(0), jnp.float32(0), jnp.float32(1))
 

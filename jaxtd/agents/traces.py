@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxtd.agents.table import Entry, Table
 from jaxtd.core.conform import clip
-from jaxtd.features.base import read
+from jaxtd.features.base import Encoded, read
 
 SMALLEST_FADE = 2.0**-8
 LONGEST_TOTAL = 1024
@@ -73,6 +73,23 @@ class Traces(Table):
         return self.each(
             entry, lambda traces, plain, x: traces._marked(plain, amount * x, step * x)
         )
+
+    def renew(self, entry: Entry, size: ArrayLike = 1.0, step: ArrayLike = 0.0) -> Self:
+        """Replace an entry's trace by `size`, and credit `step` for what that adds to it.
+
+        The trace of a feature with a value x becomes `size` × x, unless it is larger than that.
+        """
+        state, *rest = entry if isinstance(entry, tuple) else (entry,)
+        state = state.merged(len(self.values)) if isinstance(state, Encoded) else state
+
+        def replace(traces: Self, plain: Entry, x: Any) -> Self:
+            old, new = traces.trace(plain), size * x
+            amount = (
+                new - old if isinstance(x, float) else jnp.where(abs(old) > abs(new), 0, new - old)
+            )
+            return traces._marked(plain, amount, amount * step)
+
+        return self.each((state, *rest), replace)
 
     def _marked(self, entry: Entry, amount: ArrayLike, step: ArrayLike) -> Self:
         old, added = self.scaled[entry], (amount / self.fade).astype(jnp.float32)

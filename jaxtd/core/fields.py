@@ -83,13 +83,14 @@ def require_between(
         raise ValueError(f"{name} must be {allowed}, not {wrong.flat[0]}")
 
 
-def require_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+def require_count(name: str, value: Any, low: int = 1, high: float = 2**31 - 1) -> int:
     """Return `value` as an int, or raise unless it is a whole number in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     count = int(value)  # type: ignore[call-overload]
     if not low <= count <= high:
-        raise ValueError(f"{name} must be between {low:,} and {high:,}, not {count:,}")
+        allowed = f"between {low:,} and {high:,}" if high < np.inf else f"at least {low:,}"
+        raise ValueError(f"{name} must be {allowed}, not {count:,}")
     return count
 
 

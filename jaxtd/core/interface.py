@@ -75,6 +75,10 @@ class Env(Component):
         """Return `num_states`, unless the problem has only observations."""
         return getattr(self, "num_states", None) if self._observes() else self.num_states
 
+    def _indexes(self) -> bool:
+        """Return whether a state may be something other than its row."""
+        return type(self).index is not Env.index
+
     def _observes(self) -> bool:
         return type(self).observe is not Env.observe
 

@@ -28,7 +28,7 @@ class _Pair(Env):
         return self.before.num_actions
 
     def _observes(self) -> bool:
-        return self.before._observes()
+        return self.before._observes() or self.after._observes()
 
 
 class Switching(_Pair):
@@ -99,7 +99,7 @@ class _Either(_Pair):
         return self._ask(lambda world: world.index(state))
 
     def observe(self, state: Any) -> Array:
-        return self._ask(lambda world: world.observe(state))
+        return self._ask(lambda world: world.observe(state).astype(jnp.float32))
 
     def legal_actions(self, state: Any) -> Array:
         if not (self.before._masks_actions() or self.after._masks_actions()):

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxtd.core import Env
 from jaxtd.core.fields import checked_size, recast
-from jaxtd.features.base import Active, Features
+from jaxtd.features.base import OUTSIDE, Active, Features
 
 
 class Aggregation(Features):
@@ -38,7 +38,13 @@ class Aggregation(Features):
         return recast(self, type(self), _states=states)
 
     def active(self, observation: Array) -> Active:
+        if not self._states:
+            raise ValueError(
+                "Aggregation needs its problem: keep it in a field, or call for_env(env)"
+            )
+        if jnp.result_type(observation).kind not in "iu":
+            raise TypeError("Aggregation's observations are the numbers of states, not floats")
         common = np.gcd(self._states, self.groups)
         scaled = jnp.asarray(observation).astype(jnp.uint32) * np.uint32(self.groups // common)
         group = jax.lax.div(scaled, np.uint32(self._states // common)).astype(jnp.int32)
-        return Active(jnp.where((observation >= 0) & (observation < self._states), group, -1))
+        return Active(jnp.where((observation >= 0) & (observation < self._states), group, OUTSIDE))

@@ -14,6 +14,8 @@ from jaxtd.core.conform import clip
 from jaxtd.core.fields import Component
 
 MOST_UNROLLED = 64
+OUTSIDE = -(2**30)
+"""The index of what is out of range. It still is once a user has added an offset to it."""
 
 Carry = TypeVar("Carry")
 
@@ -46,8 +48,14 @@ class Features(Component):
         """Return as many features for any observation. An index out of range stops the run."""
 
     def for_env(self, env: Env) -> "Features":
-        """Return the features to use in this problem, if they depend on it."""
-        return self
+        """Return the features to use in this problem, with any that they hold made ready too."""
+
+        def is_features(node: Any) -> bool:
+            return isinstance(node, Features) and node is not self
+
+        return jax.tree.map(
+            lambda x: x.for_env(env) if is_features(x) else x, self, is_leaf=is_features
+        )
 
 
 @jax.tree_util.register_pytree_node_class
@@ -74,6 +82,14 @@ class Encoded:
         firsts = block * jnp.arange(self.blocks, dtype=jnp.int32)
         return firsts + clip(self.active.indices - firsts, block)
 
+    def merged(self, size: int) -> "Encoded":
+        """Return the features with each listing of an index given that index's whole value."""
+        places, values = self.places(size), self.active.values
+        if self.active.indices is None or self.blocks == len(places):
+            return self
+        totals = jnp.where(places[:, None] == places, 1 if values is None else values, 0).sum(1)
+        return Encoded(Active(places, totals.astype(jnp.float32)), self.source, self.blocks)
+
 
 def features_of(agent: Any) -> Features | None:
     """Return an agent's features. One of a user's own may mean something else by that name."""
@@ -81,17 +97,27 @@ def features_of(agent: Any) -> Features | None:
     return features if isinstance(features, Features) else None
 
 
+def rows_for(env: Env, agent: Any) -> int | None:
+    """Return the rows of the agent's table: a feature or a state each, if there are either."""
+    features = features_of(agent)
+    return features.for_env(env).num_features if features else env._rows()
+
+
 def encode(features: Features, observation: Array, source: Any = None) -> tuple[Encoded, Array]:
     """Return an observation's features, and whether it lies outside their range."""
     active, size = _checked(features, features.active(observation)), features.num_features
     if active.indices is None:
         return Encoded(active, source, 1), jnp.bool_(False)
-    # A subclass that changes `active` need not keep to its parent's blocks.
-    owner = next(kind for kind in type(features).__mro__ if "active" in vars(kind))
-    blocks = len(active.indices) if vars(owner).get("_in_blocks") else 1
+    blocks = len(active.indices) if _keeps_to_blocks(type(features)) else 1
     places = Encoded(active, source, blocks).places(size)
     outside = (places != active.indices).any()
     return Encoded(active._replace(indices=places), source, blocks), outside
+
+
+def _keeps_to_blocks(kind: type) -> bool:
+    """Ask the class that wrote `active`, since one that overrides it may order things anew."""
+    author = next(base for base in kind.__mro__ if "active" in vars(base))
+    return bool(vars(author).get("_in_blocks"))
 
 
 def _checked(features: Features, active: Any) -> Active:

@@ -24,12 +24,14 @@ def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr
 
     require_one_setting("features", features)
     features, points = features.for_env(env), np.asarray(observations)
-    if not isinstance(weights, xr.DataArray):
-        weights = xr.DataArray(np.asarray(weights), dims=("feature", "action")[: np.ndim(weights)])
-    size, given = features.num_features, weights.sizes.get("feature", 0)
-    # A sweep pads the weights of its smaller features with NaN.
-    if given < size or weights.isel(feature=slice(size, None)).notnull().any():
-        raise ValueError(f"weights are for {given:,} features, and these are {size:,}")
+    weights, size = _labelled(weights), features.num_features
+    # A sweep pads the weights of its smaller features with NaN. A failed run's are all NaN.
+    counts, given = np.unique(weights.count("feature")), weights.sizes["feature"]
+    for count in np.setdiff1d([*counts, min(given, size)], [0, size])[:1]:
+        raise ValueError(
+            f"weights are for {count:,} features, and these are {size:,}. If a sweep varied them, "
+            "choose one with .sel(...)"
+        )
     if not points.ndim:
         raise ValueError("observations must be a list. For one, write [observation]")
 
@@ -51,3 +53,13 @@ def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr
     dims = {"input_core_dims": [["feature"]], "output_core_dims": [["observation"]]}
     found = xr.apply_ufunc(product, weights, **dims).rename("value")  # type: ignore[arg-type]
     return found.transpose(..., "observation", "action", missing_dims="ignore")
+
+
+def _labelled(weights: Any) -> "xr.DataArray":
+    import xarray as xr
+
+    if isinstance(weights, xr.DataArray) and "feature" in weights.dims:
+        return weights
+    if isinstance(weights, xr.DataArray | xr.Dataset) or np.ndim(weights) not in (1, 2):
+        raise TypeError("weights must be a sweep's `ds.weights`, or an array of one run's")
+    return xr.DataArray(np.asarray(weights), dims=("feature", "action")[: np.ndim(weights)])

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxtd.core.conform import clip
 from jaxtd.core.fields import checked_size, require_between
-from jaxtd.core.grids import Vary
-from jaxtd.features.base import Active, Features
+from jaxtd.core.grids import Vary, grids_in
+from jaxtd.features.base import OUTSIDE, Active, Features
 
 MOST_TILINGS = 1024
 MOST_TILES = 2**14
@@ -20,6 +20,8 @@ MOST_TILES = 2**14
 
 
 def _as_bounds(given: Any) -> Any:
+    if grids_in(given):
+        raise TypeError("low and high take no td.vary. Give sweep a dict of agents")
     traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given))
     return jnp.atleast_1d(jnp.asarray(given)) if traced else np.atleast_1d(given)
 
@@ -82,7 +84,7 @@ class TileCoding(Features):
             shifted = cell + (tilings * (2 * d + 1) % self.tilings).astype(np.uint32)
             tile = jax.lax.div(shifted, np.uint32(self.tilings))
             index = index * side + (jnp.where(tile == tiles, 0, tile) if wraps else tile)
-        return Active(jnp.where(inside, index.astype(jnp.int32), -1))
+        return Active(jnp.where(inside, index.astype(jnp.int32), OUTSIDE))
 
     def _each(self, name: str) -> tuple[Any, ...]:
         given, dimensions = getattr(self, name), len(self.low)

@@ -117,6 +117,8 @@ def _occupiable(env: Any) -> np.ndarray:
 
 
 def _table(env: Any, table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
+    if "feature" in getattr(table, "dims", ()):
+        raise ValueError("these are weights. Turn them into values with td.features.values")
     given = np.asarray(table, float)
     if given.shape not in shapes:
         raise ValueError(

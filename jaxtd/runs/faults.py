@@ -54,9 +54,11 @@ def cause(fault: int, agent: Any) -> str:
         return f"{_CAUSES[Fault(fault)]}, or a schedule left its range, which for α and ε is 0 to 1"
     if fault == Fault.STATE_OUT_OF_RANGE and (features := features_of(agent)):
         return (
-            f"an observation is outside the range of the {type(features).__name__}, or a state's "
-            "index is. Widen that range, or clip in the environment's observe"
+            f"an observation is outside the range of the {type(features).__name__}, or a row is "
+            "past num_states. Widen that range, or clip in the environment's observe"
         )
+    if fault == Fault.NON_FINITE_VALUE and features_of(agent):
+        return "a weight is not finite. Divide α by the number of active features, such as tilings"
     return _CAUSES[Fault(fault)]
 
 

@@ -16,7 +16,7 @@ from jaxtd.runs.recorder import Recorder
 from jaxtd.runs.world import World
 
 Maker = Callable[[Env, Agent], np.ndarray]
-LEARNING = "alpha", "initial_value", "n", "lam", "features"
+LEARNING = "alpha", "initial_value", "n", "lam"
 
 
 def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[Any, Maker]]:
@@ -25,7 +25,8 @@ def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[
     if "truth" in recorder.needs:
         # How an agent learns changes no true value, and only γ changes q*.
         names = [field.name for field in dataclasses.fields(agent) if field.name not in LEARNING]
-        names = ["gamma"] if agent.table == "q" and "gamma" in names else names
+        if agent.table == "q" and "gamma" in names:
+            names = ["gamma", *["features"] * bool(features_of(agent))]
         tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
     if recorder.watches_masks(env, agent) and type(env).model is not Env.model:
         tables["legal"] = env, _legal
@@ -35,7 +36,15 @@ def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[
 def _truth(env: Env, agent: Agent) -> np.ndarray:
     from jaxtd.exact import true_values
 
-    return np.asarray(true_values(env, agent), np.float32)
+    truth = np.asarray(true_values(env, agent), np.float32)
+    if (world := World.of(env, agent)).features and is_concrete(world.features):
+        with afresh():
+            outside = np.asarray(world.every_state()[1])
+        for state in np.flatnonzero(outside & ~np.isnan(truth).reshape(len(truth), -1).all(1))[:1]:
+            raise ValueError(
+                f"record: rms_error counts state {state}, which the features' range leaves out"
+            )
+    return truth
 
 
 def _legal(env: Env, agent: Agent) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxtd.runs.world import World
 
 def rows_hide_masks(env: Env) -> bool:
     """Return whether a row's mask can only be had from a state, which the row does not give."""
-    return env._masks_actions() and type(env).index is not Env.index and bool(env._rows())
+    return env._masks_actions() and env._indexes() and bool(env._rows())
 
 
 def nothing_seen(env: Env) -> Array:

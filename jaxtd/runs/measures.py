@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.core import Agent, Env
+from jaxtd.core import Agent
 from jaxtd.core.sums import Sum
-from jaxtd.features.base import encode, features_of, read, source_of
+from jaxtd.features.base import features_of, read, rows_for, source_of
 from jaxtd.runs.greedy import greedy_episode, longest_trial
 from jaxtd.runs.state import Episode, Limits, Moment
 from jaxtd.runs.world import World
@@ -36,16 +36,9 @@ class Scene(NamedTuple):
 
     def rms_error(self, values: Array) -> Array:
         """Compare with the true values, for which weights are first turned into a table."""
-        truth, features = self.known["truth"], self.world.features
-        if features:
-            rows = jnp.arange(len(truth), dtype=jnp.int32)
-            observe = self.world.observe if self.world.env._observes() else lambda row: row
-            if self.world.env._observes() and type(self.world.env).index is not Env.index:
-                raise ValueError(
-                    "record: with features, rms_error needs states that are their rows"
-                )
-            values = jax.vmap(lambda row: read(values, encode(features, observe(row))[0]))(rows)
-        return rms_error(values, truth)
+        if self.world.features:
+            values = jax.vmap(read, (None, 0))(values, self.world.every_state()[0])
+        return rms_error(values, self.known["truth"])
 
 
 class Point:
@@ -84,8 +77,7 @@ class Point:
     def greedy(self) -> tuple[Array, Array]:
         scene, moment = self.scene, self.moment
         env, key = scene.world.env, moment.streams.trial_key(moment.tally.steps)
-        rows = scene.world.features.num_features if scene.world.features else env._rows()
-        if jnp.shape(self.values) != (rows, env.num_actions):
+        if jnp.shape(self.values) != (rows_for(env, scene.agent), env.num_actions):
             raise ValueError(
                 f"record: greedy_return needs action values, and {type(scene.agent).__name__}'s "
                 f"have shape {jnp.shape(self.values)}"

@@ -1,6 +1,7 @@
 """An environment as a run uses it, with each answer held to the type that the loop carries."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -11,7 +12,7 @@ from jax import Array
 from jaxtd.core import Env, Observation, Step
 from jaxtd.core.conform import as_like, as_scalar, clip
 from jaxtd.core.fields import require_count
-from jaxtd.features.base import Features, encode, features_of, within
+from jaxtd.features.base import Features, encode, features_of, rows_for, within
 
 LARGEST_TABLE = 2**31 - 1
 
@@ -20,20 +21,14 @@ def require_sizes(env: Env, agent: Any = None) -> tuple[int, int]:
     """Return the agent's rows (or 0) and the actions, or raise if no table could have them."""
     name, features = type(env).__name__, features_of(agent)
     actions = require_count(f"{name}.num_actions", jax.device_get(env.num_actions) + 0)
-    rows, what = 0, "num_states"
-    if env._rows() is not None:
-        rows = require_count(f"{name}.num_states", jax.device_get(env.num_states) + 0)
-    if features:
-        name, what, size = (
-            type(features).__name__,
-            "num_features",
-            features.for_env(env).num_features,
-        )
-        rows = require_count(f"{name}.num_features", size, high=max(size, 1))
+    if (rows := rows_for(env, agent)) is None:
+        return 0, actions
+    what = f"{type(features).__name__}.num_features" if features else f"{name}.num_states"
+    rows = require_count(what, jax.device_get(rows) + 0, high=math.inf)
     if rows * actions > LARGEST_TABLE:
         raise ValueError(
-            f"{name}: {what} × num_actions is {rows * actions:,} ({rows * actions * 4e-9:,.1f} GB "
-            f"a run), and a table can have {LARGEST_TABLE:,} entries"
+            f"{what} × num_actions is {rows * actions:,} ({rows * actions * 4e-9:,.1f} GB a run), "
+            f"and a table can have {LARGEST_TABLE:,} entries"
         )
     return rows, actions
 
@@ -42,6 +37,7 @@ class Sight(NamedTuple):
     """What a state shows. It is worked out once, since that may read a whole board."""
 
     row: Any
+    """What the agent gets as `Observation.state`."""
     legal: Array
     out_of_range: Array
 
@@ -121,15 +117,23 @@ class World:
             outside |= beyond
         return Sight(row, self.legal(state), outside)
 
+    def every_state(self) -> tuple[Any, Array]:
+        """Return the features of each row, and whether it lies outside their range."""
+        features, observes = self.features, self.env._observes()
+        assert features
+        if observes and self.env._indexes():
+            raise ValueError("record: with features, rms_error needs states that are their rows")
+        rows = jnp.arange(self.env.num_states, dtype=jnp.int32)
+        return jax.vmap(lambda row: encode(features, self.observe(row) if observes else row))(rows)
+
     def bounded(self, row: Any) -> Any:
         rows = self.env._rows()
         return row if rows is None else within(row, rows)
 
     def computes_rows(self) -> bool:
         """Return whether a state's row takes enough finding to be worth keeping between steps."""
-        indexed = type(self.env).index is not Env.index
-        return indexed or self.features is not None or self.env._rows() is None
+        return self.env._indexes() or self.features is not None or self.env._rows() is None
 
     def forbids(self, observation: Observation, action: Array) -> Array:
-        within = clip(action, self.env.num_actions)
-        return (within != action) | ~observation.legal[within]
+        clipped = clip(action, self.env.num_actions)
+        return (clipped != action) | ~observation.legal[clipped]

@@ -36,3 +36,13 @@ def test_until_then_a_run_is_the_first_worlds_own():
 def test_mistakes_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_an_observation_that_only_the_second_world_has():
+    class Mirrored(td.envs.RandomWalk):
+        def observe(self, state):
+            return 4 - state
+
+    agent = td.TD0(alpha=0.1, features=td.features.TileCoding(0, 4))
+    envs = Mirrored(), Switching(td.envs.RandomWalk(), Mirrored(), at_step=0)
+    np.testing.assert_array_equal(*(td.sweep(x, agent, episodes=9).weights for x in envs))

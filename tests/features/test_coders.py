@@ -61,6 +61,23 @@ def test_the_weights_of_a_grid_of_sizes():
     np.testing.assert_array_equal(found, weights.sel(groups=2, feature=[0, 1]))
     with pytest.raises(ValueError, match="weights are for 5 features"):
         values(WALK, Aggregation(2), weights, [0])
+    with pytest.raises(ValueError, match="weights are for 2 features"):
+        values(WALK, Aggregation(5), weights.sel(groups=2), [0])
+
+
+def test_features_can_be_joined():
+    class Joined(Features):
+        parts: tuple
+        num_features = 5
+
+        def active(self, observation):
+            first, second = (x.active(observation).indices for x in self.parts)
+            return Active(jnp.hstack([first, 2 + second]))
+
+    joined = Joined((Aggregation(2), TileCoding(0, 8, tilings=1, tiles=3)))
+    assert matrix(joined, [0, 8], WALK).tolist() == [[1, 0, 1, 0, 0], [0, 1, 0, 0, 1]]
+    with pytest.raises(ValueError, match="outside"):
+        matrix(joined, [9], WALK)
 
 
 def giving(active):
@@ -80,7 +97,7 @@ def giving(active):
         (lambda: TileCoding(0, 1), "1 dimensions, but the observation"),
         (lambda: TileCoding([0] * 9, [1] * 9), r"9,298,091,736 \(37.2 GB a run\)"),
         (lambda: Aggregation(4), "use TileCoding"),
-        (lambda: None, "needs features="),
+        (lambda: None, "needs features"),
         (lambda: giving(jnp.int32([0])), "Own.active must return"),
         (lambda: giving(Active([0.5])), "integers"),
         (lambda: giving(Active([0, 1], [1.0])), r"shape \(2,\)"),

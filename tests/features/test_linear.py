@@ -1,11 +1,13 @@
 """Agents with features, against their tables and against NumPy."""
 
 import agent_reference as ref
+import jax
 import jax.numpy as jnp
 import linear_reference as linear
 import multistep_reference as box
 import numpy as np
 import pytest
+import xarray as xr
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, LEGAL, TARGET, epsilon_greedy
 
 import jaxtd as td
@@ -58,6 +60,40 @@ def test_one_hot_features_give_the_table(kind):
     np.testing.assert_array_equal(*ds.total_reward)
 
 
+@pytest.mark.parametrize(
+    "active",
+    [lambda s: Active(values=jnp.arange(6) == s), lambda s: Active([s, 0, s], [0.5, 0, 0.5])],
+    ids=["dense", "padded"],
+)
+def test_any_spelling_of_one_hot_features_has_the_tables_replacing_traces(active):
+    own = type("Own", (Features,), {"num_features": 6, "active": lambda self, s: active(s)})
+    agents = {str(x): td.TDLambda(alpha=0.1, trace="replacing", features=x) for x in (None, own())}
+    ds = td.sweep(TANGLE, agents, episodes=20)
+    np.testing.assert_allclose(ds.weights[1], ds.v[0], atol=1e-5)
+
+
+def test_parts_that_learn_different_things_combine():
+    agents = {"q": td.Sarsa(alpha=0.1), "v": td.TD0(alpha=0.1)}
+    agents["weights"] = td.Sarsa(alpha=0.1, features=Listed())
+    parts = [td.sweep(TANGLE, {name: x}, episodes=3, runs=2) for name, x in agents.items()]
+    xr.testing.assert_equal(td.combine(parts), td.sweep(TANGLE, agents, episodes=3, runs=2))
+
+
+def test_the_error_needs_every_state_in_range():
+    agent = td.TD0(alpha=0.1, features=TileCoding(1, 5))
+    with pytest.raises(ValueError, match="rms_error counts state 0"):
+        td.sweep(TANGLE, agent, steps=1, record="final_rms_error")
+
+
+def test_double_precision_changes_nothing():
+    agent = td.SarsaLambda(alpha=0.05, features=TILES[0])
+    with jax.enable_x64(True):
+        wide = td.sweep(
+            TANGLE, {"a": agent, "n": td.NStepSarsa(alpha=0.05, features=Listed())}, steps=99
+        )
+    np.testing.assert_array_equal(wide.weights[0], td.sweep(TANGLE, agent, steps=99).weights)
+
+
 def one_step(policy):
     return {"n": 1, "policy": policy}
 
@@ -90,7 +126,7 @@ CASES = {
     ),
 }
 OTHER_CODERS = [("listed", "kernel"), ("listed", "xla"), ("dense", "kernel"), ("tiles", "xla")]
-FAMILIES = "Sarsa", "n-step Sarsa", "TD(λ)", "true online Sarsa"
+FAMILIES = "Sarsa", "n-step Sarsa", "TD(λ)", "Sarsa(λ)", "true online Sarsa"
 
 
 def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):

@@ -131,3 +131,9 @@ def test_the_walk_with_jumps():
     moves = sum(np.eye(9, k=-k) * 0.7 + np.eye(9, k=k) * 0.3 for k in (1, 2, 3)) / 3
     pay = 0.1 * np.maximum(np.arange(9) - 5, 0)
     np.testing.assert_allclose(td.exact.evaluate(env).v, np.linalg.solve(np.eye(9) - moves, pay))
+
+
+@pytest.mark.parametrize("kind", [td.DynaQ, td.MonteCarlo])
+def test_an_agent_that_needs_a_table_says_so(kind):
+    with pytest.raises(TypeError, match=f"no num_states, and {kind.__name__} needs a table"):
+        td.sweep(CAR, kind(alpha=0.1), episodes=1)

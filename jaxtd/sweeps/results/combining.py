@@ -24,6 +24,9 @@ def combine(parts: Iterable[xr.Dataset]) -> xr.Dataset:
     given = [] if isinstance(parts, xr.Dataset) else [Part(x, k) for k, x in enumerate(parts, 1)]
     if not given:
         raise TypeError("combine takes a list of datasets from td.sweep")
+    tables = {name: dims for part in given for name, dims in part.tables().items()}
+    for part in given:
+        part.make_room_for(tables)
     for part in given[1:]:
         part.require_like(given[0])
     whole = _Whole(given)

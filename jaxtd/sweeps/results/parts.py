@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxtd.runs.measures import TABLES
 from jaxtd.sweeps.results.configuration import described_grids, read_configuration
 
 MUST_AGREE = ("seed", "episodes", "steps", "max_episode_steps", "every")
@@ -84,6 +85,19 @@ class Part:
         columns = [values[name] for name in self.together.get(dim, ())]
         ran = set(zip(*columns, strict=True) if columns else values[None])
         return [k for k, label in enumerate(self.labels[dim]) if label in ran]
+
+    def tables(self) -> dict[str, list[Any]]:
+        """Return the final tables that it holds, with their own dimensions."""
+        held = {x: self.data[x].dims for x in TABLES if x in self.data.data_vars}
+        own = {x: [dim for dim in dims if dim not in self.dims] for x, dims in held.items()}
+        return {x: dims for x, dims in own.items() if dims[:1] == list(TABLES[x][:1])}
+
+    def make_room_for(self, tables: dict[str, list[Any]]) -> None:
+        """Hold NaN for the kinds of table that only other agents learn, as one sweep would."""
+        for name in tables.keys() - self.data.keys() if self.tables() else ():
+            inner = {dim: np.array(self.data.coords.get(dim, [0])) for dim in tables[name]}
+            blank = xr.full_like(self.data["steps"], np.nan, np.float32).expand_dims(inner)
+            self.data = self.data.assign({name: blank.transpose(..., *inner)})
 
     def require_like(self, first: "Part") -> None:
         ours, theirs = self.data, first.data
