@@ -206,14 +206,16 @@ def test_dyna_q_plus_is_ahead_after_the_block():
     assert later.low["Dyna-Q+"] > later.high["Dyna-Q"]
 
 
-def test_figure_9_2_ends_at_the_td_fixed_point():
+def test_figure_9_2_follows_the_expected_update():
     near = sum(np.eye(1000, k=k) for k in range(1, 101)) / 200
     moves, x = near + near.T, np.eye(10).repeat(100, 0)
     pay = (0.5 - near.sum(1)) - (0.5 - near.sum(0))
     visits = np.linalg.solve((np.eye(1000) - moves).T, np.arange(1000) == 500)
-    weights = np.linalg.solve(x.T * visits @ (x - moves @ x), x.T * visits @ pay)
+    a, b = x.T * visits @ (x - moves @ x), x.T * visits @ pay
+    fixed_point = np.linalg.solve(a, b)
+    weights = fixed_point - np.linalg.matrix_power(np.eye(10) - 2e-4 * a, 100_000) @ fixed_point
     rows = numbers("9.2").query("panel == 'left'")[::100]
-    assert_agrees(rows, weights, their_runs=np.inf, reading=0.002)
+    assert_agrees(rows, weights, their_runs=np.inf)
 
 
 def test_figure_10_1():
