@@ -57,7 +57,8 @@ def sweep(
         reduce: Keep `X_mean`, `X_std` and `X_count` over runs in place of each curve `X`.
         on_failure: "raise", or "mark" to note a run that goes wrong in `failed`, and go on.
         checkpoint: A file in which to save work as it is done, and from which to go on.
-        progress: Whether to show a bar. By default it shows on a terminal, after a moment.
+        progress: Whether to show a bar. By default it shows after a moment, on a terminal or
+            in Jupyter.
 
     Returns:
         A dataset over (env, agent, varied fields, run) with `mean_return`, `steps`, `episodes`,

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -47,8 +46,7 @@ class Driver:
             results = Results(self.schema, self._agree(stack))
             if self.path is not None:
                 self._restore(results)
-            shown = sys.stderr.isatty() if progress is None else progress
-            bar = Progress(results, shown and self.hosts.index == 0, delayed=progress is None)
+            bar = Progress(results, progress if self.hosts.index == 0 else False)
             stack.callback(bar.close)
             try:
                 self._work(results, bar)
