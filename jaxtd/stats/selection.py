@@ -10,9 +10,9 @@ from jaxtd.stats import labels
 from jaxtd.stats.intervals import WITHIN_A_RUN, Summary, require_level, runs_first
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Best:
-    """What `best` found. Printing it gives a short report."""
+    """What `best` found. It prints and displays as a short report."""
 
     setting: dict[str, Any]
     """The setting with the best mean, ready for `.sel`. It omits axes that its agent lacks."""
@@ -31,9 +31,9 @@ class Best:
     confidence: float
     tied: bool
     """Whether there are several settings, and all score the same in every run."""
-    _notes: tuple[str, ...] = dataclasses.field(repr=False)
+    _notes: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if self.tied:
             lines = [
                 f"Every setting ties in every run, with mean {self.observed:.5g}. None is best"
