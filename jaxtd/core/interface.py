@@ -1,14 +1,18 @@
 """What an environment and an agent are, and what passes between them."""
 
 import abc
+import contextlib
 import math
+import operator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxtd.core.display import brief, counted, report, shown_fields
 from jaxtd.core.fields import Component
 from jaxtd.core.model import Model
 
@@ -92,7 +96,34 @@ class Env(Component):
 
     def model(self) -> Model:
         """Return the exact dynamics, for `td.exact` and for recording `rms_error`."""
-        raise NotImplementedError(f"{type(self).__name__} has no exact model: define model()")
+        raise NotImplementedError(
+            f"{type(self).__name__} has no exact model(), so there are no true values for "
+            "td.exact or rms_error. Score it by its returns, or use a problem that has a model"
+        )
+
+    def _idle_states(self) -> np.ndarray | None:
+        """Return a mask of the states where no step is taken, though the model lists some."""
+        return None
+
+    def _arrows(self, policy: np.ndarray, shown: np.ndarray) -> str | None:
+        """Return a policy drawn on the problem's map, in a mask of states, if there is a map."""
+        return None
+
+    def _details(self) -> list[str]:
+        """Return the lines of the report below its heading."""
+        return [
+            f"{name}: {repr(value) if isinstance(value, Env) else brief(value)}"
+            for name, value in shown_fields(self).items()
+        ]
+
+    def __repr__(self) -> str:
+        sizes = []
+        for noun in ("state", "action"):
+            # A size may be missing, varied or traced, and a debugger shows half-made objects.
+            with contextlib.suppress(Exception):
+                sizes.append(counted(operator.index(getattr(self, f"num_{noun}s")), noun))
+        heading = f"{type(self).__name__}: {', '.join(sizes)}".removesuffix(": ")
+        return report(heading, self._details())
 
 
 class Observation(NamedTuple):

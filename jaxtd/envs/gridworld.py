@@ -1,21 +1,27 @@
 """Gridworlds drawn as text, among them the cliff and the windy gridworld."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxtd.core import Step
+from jaxtd.core.display import aligned, brief, holds_numbers, likeliest
 from jaxtd.envs.finite import FiniteEnv
-from jaxtd.envs.maps import CLIFF, GOAL, HOLE, START, WALL, MapError, read_map
+from jaxtd.envs.maps import CLIFF, FLOOR, GOAL, HOLE, START, WALL, MapError, read_map
 from jaxtd.envs.tables import StartTable, StepTable
 
 _COMPASS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
 _DIAGONALS = [(-1, 1), (1, 1), (1, -1), (-1, -1)]
+_STILL = (0, 0)
+_ARROWS = dict(zip([*_COMPASS, *_DIAGONALS, _STILL], "↑→↓←↗↘↙↖•", strict=True))
+
+MOST_ROWS_SHOWN, MOST_COLUMNS_SHOWN = 24, 32
 
 # The table holds these in place of the two rewards that a sweep can vary, as no real reward
 # is infinite. Checkpoints of format 1 are recognised by a hash of this very table.
@@ -35,27 +41,29 @@ class GridWorld(FiniteEnv):
     right angle to either side. `wind` pushes upward, by column, and `stochastic_wind` adds -1,
     0 or 1 to it where it blows. The map may hold these settings too, as `name: value` lines.
 
+    The map is one string, or a list of rows as FrozenLake's are written, or an array of letters.
+
     >>> GridWorld("S.#\\n..G", slip=0.2).shape
     (2, 3)
     """
 
-    slip: float | None
-    step_reward: float
-    cliff_reward: float
-    stochastic_wind: bool
-    cells: np.ndarray
+    slip: float | None = eqx.field(repr=False)
+    step_reward: float = eqx.field(repr=False)
+    cliff_reward: float = eqx.field(repr=False)
+    stochastic_wind: bool = eqx.field(repr=False)
+    cells: np.ndarray = eqx.field(repr=False)
     """Each cell's letter, as a code point."""
-    terminals: np.ndarray
+    terminals: np.ndarray = eqx.field(repr=False)
     """Whether each cell ends the episode."""
-    moves: np.ndarray
+    moves: np.ndarray = eqx.field(repr=False)
     """Each action's offset in rows and columns."""
-    wind: np.ndarray
-    steps: StepTable
-    first_states: StartTable
+    wind: np.ndarray = eqx.field(repr=False)
+    steps: StepTable = eqx.field(repr=False)
+    first_states: StartTable = eqx.field(repr=False)
 
     def __init__(
         self,
-        text: str,
+        text: str | Iterable[Any],
         *,
         step_reward: float | None = None,
         cliff_reward: float | None = None,
@@ -80,7 +88,7 @@ class GridWorld(FiniteEnv):
         self.cells = letters.view(np.int32)
         self.terminals = np.isin(letters, [GOAL, HOLE, *settings["terminal"]])
         diagonals = _DIAGONALS if settings.get("king_moves") else []
-        still = [(0, 0)] if settings.get("stay") else []
+        still = [_STILL] if settings.get("stay") else []
         self.moves = np.array(_COMPASS + diagonals + still, np.int32)
         self.wind = np.array(settings.get("wind", [0] * letters.shape[1]), np.int32)
         self.first_states = StartTable(self.start())
@@ -146,6 +154,69 @@ class GridWorld(FiniteEnv):
         reward = jnp.where(step.reward == _STEP_REWARD, self.step_reward, reward)
         reward = jnp.where(step.reward == _CLIFF_REWARD, self.cliff_reward, reward)
         return step._replace(reward=reward)
+
+    def _idle_states(self) -> np.ndarray | None:
+        return (self.terminals | self.walls).ravel() if self._has_a_cell_a_state() else None
+
+    def _arrows(self, policy: np.ndarray, shown: np.ndarray) -> str | None:
+        if not self._has_a_cell_a_state() or policy.shape[1] != len(self.moves):
+            return None
+        arrows = np.array([_ARROWS.get(tuple(move), "?") for move in self.moves.tolist()])
+
+        def mark(state: int, letter: str) -> str:
+            if not shown[state]:
+                return letter
+            best = arrows[likeliest(policy[state])]
+            moves = "*" if len(best) == len(arrows) else "".join(best)
+            return moves if letter in FLOOR else letter + moves
+
+        return self._drawn(mark)
+
+    def _details(self) -> list[str]:
+        """Return the map and its settings, in the form that is read."""
+        if not hasattr(self, "steps") or not holds_numbers(self.cells, self.steps.words):
+            return super()._details()
+        settings = {"step_reward": self.step_reward}
+        if self.cliffs.any():
+            settings["cliff_reward"] = self.cliff_reward
+        landing, reward = self.steps.listed()
+        fixed = np.isfinite(reward)
+        letters, firsts = np.unique(self.cells.ravel()[landing[fixed]], return_index=True)
+        settings |= {
+            f"reward {chr(x)}": y for x, y in zip(letters, reward[fixed][firsts], strict=True)
+        }
+        if self.slip is not None:
+            settings["slip"] = self.slip
+        lines = [f"{name}: {brief(value)}" for name, value in settings.items()]
+        if ends := sorted(set(map(chr, np.unique(self.cells[self.terminals]))) - {GOAL, HOLE}):
+            lines.append(f"terminal: {' '.join(ends)}")
+        if self.wind.any():
+            cut = " …" * (len(self.wind) > MOST_COLUMNS_SHOWN)
+            lines.append(f"wind: {' '.join(map(str, self.wind[:MOST_COLUMNS_SHOWN]))}{cut}")
+        moves = set(map(tuple, self.moves.tolist()))
+        switches = {
+            "stochastic_wind": self.stochastic_wind,
+            "king_moves": _DIAGONALS[0] in moves,
+            "stay": _STILL in moves,
+        }
+        lines += [f"{name}: yes" for name, on in switches.items() if on]
+        return [self._drawn(lambda _, letter: letter), *lines, *super()._details()]
+
+    def _has_a_cell_a_state(self) -> bool:
+        """A subclass may add to the state, such as a key that is carried."""
+        return self.num_states == self.cells.size
+
+    def _drawn(self, mark: Callable[[int, str], str]) -> str:
+        """Return the map, or its top left corner, with `mark(state, letter)` in each cell."""
+        rows, columns = self.shape
+        corner = np.asarray(self.cells)[:MOST_ROWS_SHOWN, :MOST_COLUMNS_SHOWN]
+        drawing = aligned(
+            (mark(row * columns + column, chr(cell)) for column, cell in enumerate(cells))
+            for row, cells in enumerate(corner)
+        )
+        if corner.shape == self.shape:
+            return drawing
+        return f"{drawing}\n… the top left of {rows:,} rows and {columns:,} columns"
 
     def _gusts(self) -> list[int]:
         return [-1, 0, 1] if self.stochastic_wind else [0]

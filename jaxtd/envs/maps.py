@@ -1,7 +1,7 @@
 """Reading a gridworld's map: rows of cells, and `name: value` lines."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +37,10 @@ class _Token(NamedTuple):
         return MapError(self.line, self.column, message)
 
 
-def read_map(text: str, overrides: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+def read_map(text: Any, overrides: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
     """Return the cells, as capital letters, and the settings. `overrides` win over the map's."""
     if not isinstance(text, str):
-        raise TypeError(f"a map must be a string, not {text!r}. For a file, use from_file(path)")
+        text = _joined(text)
     rows, lines = [], []
     for number, line in enumerate(text.splitlines(), 1):
         if re.search("[:=]", line):
@@ -60,6 +60,34 @@ def read_map(text: str, overrides: Mapping[str, Any]) -> tuple[np.ndarray, dict[
             _add_setting(name, value, cells, settings)
     _check_cells(rows, cells, {*_KNOWN, *settings["rewards"], *settings["terminal"]})
     return cells, settings
+
+
+def _joined(rows: Any) -> str:
+    """Return a list of rows as one text. A row is a line, or a list of letters."""
+    if not np.iterable(rows) or isinstance(rows, bytes | Mapping | set | frozenset):
+        raise TypeError(
+            f"a map must be a string or a list of rows, not {rows!r}. "
+            "For a file, use from_file(path)"
+        )
+    return "\n".join(_line(row, number) for number, row in enumerate(rows, 1))
+
+
+def _line(row: Any, number: int) -> str:
+    if isinstance(row := _decoded(row), str):
+        return row.rstrip("\r\n")
+    if not isinstance(row, Iterable):
+        raise MapError(number, 1, f"a row must be a string or a list of letters, not {row!r}")
+    letters = list(map(_decoded, row))
+    for column, letter in enumerate(letters, 1):
+        if not (isinstance(letter, str) and re.fullmatch(r"[^\s:=]", letter)):
+            advice = f"a cell must be one letter, such as '.' for an empty one, not {letter!r}"
+            raise MapError(number, column, advice)
+    return "".join(letters)
+
+
+def _decoded(given: Any) -> Any:
+    given = given.item() if isinstance(given, np.generic) else given
+    return given.decode(errors="replace") if isinstance(given, bytes) else given
 
 
 def _tokens(line: str, number: int, pattern: str, start: int = 0) -> list[_Token]:

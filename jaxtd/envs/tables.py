@@ -37,6 +37,11 @@ class StepTable(eqx.Module):
         reward = jax.lax.bitcast_convert_type(bits, jnp.float32)
         return Step(state=flagged & (2**31 - 1), reward=reward, terminated=flagged < 0)
 
+    def listed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return every outcome's next state and reward."""
+        flagged, bits = self.words.T
+        return flagged & (2**31 - 1), bits.view(np.float32)
+
 
 class AliasTable(eqx.Module):
     """Distributions that take one random block and one row to sample, however long they are.

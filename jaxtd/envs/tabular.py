@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxtd.core import Env, Step
+from jaxtd.core.display import counted, holds_numbers
 from jaxtd.core.fields import require_count
 from jaxtd.core.model import Model, as_flags, as_numbers, checked_model
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
@@ -24,12 +26,12 @@ class TabularMDP(Env):
     `max_episode_steps` is the time limit for sweeps that set none.
     """
 
-    dynamics: Model
-    max_episode_steps: int | None
-    choice: AliasTable
-    steps: StepTable
-    first_states: StartTable
-    legal_bits: np.ndarray | None
+    dynamics: Model = eqx.field(repr=False)
+    max_episode_steps: int | None = eqx.field(repr=False)
+    choice: AliasTable = eqx.field(repr=False)
+    steps: StepTable = eqx.field(repr=False)
+    first_states: StartTable = eqx.field(repr=False)
+    legal_bits: np.ndarray | None = eqx.field(repr=False)
     """Each state's mask, 32 actions to a word. None if no step can meet an illegal action."""
 
     def __init__(self, model: Model, *, max_episode_steps: int | None = None) -> None:
@@ -154,6 +156,25 @@ class TabularMDP(Env):
 
     def model(self) -> Model:
         return Model(*map(np.array, self.dynamics))
+
+    def _details(self) -> list[str]:
+        model = getattr(self, "dynamics", None)
+        if model is None or not holds_numbers(*model):
+            return super()._details()
+        possible, starts = model.probability > 0, np.flatnonzero(model.start)
+        rewards, acting = model.reward[possible], model.legal.any(-1)
+        ending = np.count_nonzero((possible & model.terminated).any((1, 2)))
+        lines = [
+            f"start: state {starts[0]}" if len(starts) == 1 else f"start: {len(starts):,} states",
+            f"outcomes: up to {possible.sum(-1).max():,} for an action",
+            f"rewards: {rewards.min():g} to {rewards.max():g}",
+            f"ends: from {counted(ending, 'state')}" if ending else "ends: never",
+        ]
+        if illegal := np.count_nonzero(~model.legal[acting]):
+            lines.append(f"illegal: {counted(illegal, 'state-action pair')}")
+        if self.max_episode_steps:
+            lines.append(f"time limit: {counted(self.max_episode_steps, 'step')}")
+        return lines + super()._details()
 
 
 def require_room(shape: tuple[int, ...]) -> None:

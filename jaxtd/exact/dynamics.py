@@ -1,6 +1,6 @@
 """A model, checked and arranged as sparse matrices."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,30 +9,28 @@ from jaxtd.core import Env
 from jaxtd.core.fields import require_between, require_one_setting
 from jaxtd.core.model import Model, checked_model
 from jaxtd.exact.chains import Chain, NeverEnds, reached
-
-
-class Solution(NamedTuple):
-    """A policy and its values, which are NaN for unreachable states and illegal actions."""
-
-    v: np.ndarray
-    q: np.ndarray
-    policy: np.ndarray
-    """Probabilities shaped (state, action)."""
-    start_value: float
-    """The expected return of an episode."""
+from jaxtd.exact.solution import Solution
 
 
 class Dynamics:
-    """The legal actions of the reachable states. Row s × actions + a of `moves` is P(· | s, a)."""
+    """The legal actions of the reachable states. Row s × actions + a of `moves` is P(· | s, a).
 
-    def __init__(self, problem: Env | Model) -> None:
+    With `all_states`, every state where a step can be taken counts as reachable.
+    """
+
+    def __init__(self, problem: Env | Model, all_states: bool = False) -> None:
         model = _model_of(problem)
+        self.env, self.all_states = problem if isinstance(problem, Env) else None, all_states
         states, actions, _ = model.probability.shape
         goes_on = (model.probability > 0) & ~model.terminated
         state, action, _ = np.nonzero(goes_on)
         target, chance = model.next_state[goes_on], model.probability[goes_on]
         edges = sparse.csr_array((np.ones(len(state)), (state, target)), shape=(states, states))
-        self.start, self.reachable = model.start, reached(edges, model.start > 0)
+        sources = model.start > 0
+        if all_states:
+            idle = None if self.env is None else self.env._idle_states()
+            sources |= model.legal.any(-1) & (True if idle is None else ~idle)
+        self.start, self.reachable = model.start, reached(edges, sources)
         self.allowed = model.legal
         """The legal actions of every state, reachable or not."""
         self.legal = model.legal & self.reachable[:, None]
@@ -73,7 +71,11 @@ class Dynamics:
         spare = normalized(self.allowed | ~self.allowed.any(-1, keepdims=True))
         policy = np.where(self.reachable[:, None] & policy.any(-1, keepdims=True), policy, spare)
         start_value = float(self.start[starts] @ v[starts])
-        return Solution(np.where(self.reachable, v, np.nan), q, policy, start_value)
+        v = np.where(self.reachable, v, 0 if self.all_states else np.nan)
+        solution = Solution(v, q, policy, start_value)
+        if self.env is not None:
+            solution._arrows = self.env._arrows(policy, self.reachable)
+        return solution
 
 
 def never_ends(subject: str, states: np.ndarray) -> NeverEnds:

@@ -13,13 +13,13 @@ from jaxtd.core.tracing import afresh
 from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import (
     Dynamics,
-    Solution,
     epsilon_greedy,
     fraction,
     never_ends,
     normalized,
 )
 from jaxtd.exact.optimal import solve
+from jaxtd.exact.solution import Solution
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
 from jaxtd.schedules import Clock, schedules_in
 
@@ -31,14 +31,20 @@ ENTRIES_AT_ONCE = 1_000_000
 
 
 def evaluate(
-    env: Env | Model, policy: Any = None, gamma: float = 1.0, *, q: Any = None
+    env: Env | Model,
+    policy: Any = None,
+    gamma: float = 1.0,
+    *,
+    q: Any = None,
+    all_states: bool = False,
 ) -> Solution:
     """Return the values of a policy: a table, a `td.policies.Policy`, or uniform by default.
 
     A policy such as `EpsilonGreedy` also needs the action values `q` that it acts on. With
-    gamma=1, raises `NeverEnds` if an episode from the start may go on for ever.
+    gamma=1, raises `NeverEnds` if an episode from the start may go on for ever. `all_states` is
+    as for `solve`.
     """
-    gamma, dynamics = fraction("gamma", gamma), Dynamics(env)
+    gamma, dynamics = fraction("gamma", gamma), Dynamics(env, all_states)
     table = policy_table(dynamics, policy, q)
     values, endless = state_values(dynamics.chain(table), gamma)
     if (endless := endless & (dynamics.start > 0)).any():

@@ -8,12 +8,12 @@ from jaxtd.core.model import Model
 from jaxtd.exact.chains import NeverEnds, distances, state_values
 from jaxtd.exact.dynamics import (
     Dynamics,
-    Solution,
     epsilon_greedy,
     fraction,
     never_ends,
     normalized,
 )
+from jaxtd.exact.solution import Solution
 
 TIE = 1e-11
 """Actions this close, as a share of the largest value, are equally good."""
@@ -22,14 +22,17 @@ SWEEPS_PER_EVALUATION = 60
 MOST_EVALUATIONS = 1_000
 
 
-def solve(env: Env | Model, gamma: float = 1.0, epsilon: float = 0.0) -> Solution:
+def solve(
+    env: Env | Model, gamma: float = 1.0, epsilon: float = 0.0, *, all_states: bool = False
+) -> Solution:
     """Return the optimal policy and its values, or with `epsilon` the best ε-greedy policy.
 
     Equally good actions share their probability. With gamma=1, raises `NeverEnds` if the
-    best policy may go on for ever.
+    best policy may go on for ever. `all_states` gives values to the states that cannot be reached
+    from the start too, and 0 to terminal ones.
     """
     gamma, epsilon = fraction("gamma", gamma), fraction("epsilon", epsilon)
-    dynamics = Dynamics(env)
+    dynamics = Dynamics(env, all_states)
     search = _Search(dynamics, gamma, epsilon)
     values = search.run()
     q = search.action_values(values)[:, :-1]

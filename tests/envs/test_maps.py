@@ -71,3 +71,46 @@ def test_errors_give_file_line_and_column(text, message, tmp_path):
     (tmp_path / "map.txt").write_text(text)
     with pytest.raises(ValueError, match=f"map.txt: {message}"):
         GridWorld.from_file(tmp_path / "map.txt")
+
+
+ROWS = ["SFFF", "FHFH", "FFFH", "HFFG"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS,
+        np.array(ROWS),
+        np.asarray(ROWS, dtype="c"),
+        np.array(list(map(list, ROWS))),
+        list(map(list, ROWS)),
+        [row.encode() for row in ROWS],
+        [row + "\r\n" for row in ROWS],
+    ],
+)
+def test_a_map_may_be_a_list_of_rows(rows):
+    assert eqx.tree_equal(GridWorld(rows), GridWorld("\n".join(ROWS)))
+
+
+def test_frozen_lakes_own_map_gives_its_values():
+    lake = pytest.importorskip("gymnasium").make("FrozenLake-v1", map_name="8x8")
+    world = GridWorld(lake.unwrapped.desc, slip=2 / 3, step_reward=0, rewards={"G": 1})
+    ours, theirs = (td.exact.solve(x, 0.99).v for x in (world, td.envs.from_gymnasium(lake)))
+    np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["S.\n", "..G\n"], "line 2, column 3: this row has 3 cells"),
+        ([["S", " ", "G"]], "line 1, column 2: a cell must be one letter"),
+        ([["S", "G"], [".", ".."]], "line 2, column 2: a cell must be one letter"),
+        (np.zeros((2, 2), int), "one letter, .* not 0"),
+        (["SG", 5], "line 2, column 1: a row must be"),
+        ([], "no cells"),
+        ({"SG", ".."}, "a string or a list of rows"),
+    ],
+)
+def test_bad_rows_are_named(rows, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        GridWorld(rows)
