@@ -1,6 +1,7 @@
 """The book's problems, and ways to bring in your own."""
 
 from jaxtd.envs.access_control import AccessControl
+from jaxtd.envs.estimation import EstimatedMDP, estimate
 from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.gridworld import CliffWalking, DynaMaze, GridWorld, WindyGridworld
 from jaxtd.envs.gym import from_gymnasium
@@ -15,6 +16,7 @@ __all__ = [
     "AccessControl",
     "CliffWalking",
     "DynaMaze",
+    "EstimatedMDP",
     "FiniteEnv",
     "GridWorld",
     "MaximizationBias",
@@ -24,5 +26,6 @@ __all__ = [
     "Switching",
     "TabularMDP",
     "WindyGridworld",
+    "estimate",
     "from_gymnasium",
 ]

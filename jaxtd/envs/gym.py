@@ -1,71 +1,153 @@
 """Gymnasium's tabular environments, read from their transition tables."""
 
+import contextlib
+import random
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from jaxtd.envs.tabular import TabularMDP
+
+START_SAMPLES = 50_000
+"""The resets that stand in for `initial_state_distrib` where a wrapper's table comes without."""
+
+_REMEDY = "Use td.envs.estimate(env), which makes a table by stepping it"
+
+
+class NoTable(ValueError):
+    """The environment has no transition table that is sure to describe it."""
 
 
 def from_gymnasium(env: Any, **options: Any) -> TabularMDP:
     """Return the same problem as FrozenLake, CliffWalking or Taxi, time limit included.
 
     `env` is a Gymnasium environment, or an id to give to `gymnasium.make` with `options`.
-    Anything that its table `P` does not describe is refused.
+    A wrapper with a table `P` of its own is taken at its word. Anything that the table does not
+    describe is refused.
     """
-    try:
-        import gymnasium
-    except ImportError as error:
-        raise ImportError("from_gymnasium needs Gymnasium: pip install gymnasium") from error
-
-    if isinstance(env, str):
-        try:
-            env = gymnasium.make(env, **options)
-        except gymnasium.error.Error as error:
-            raise ValueError(f"Gymnasium cannot make {env!r}: {error}") from error
-    elif not isinstance(env, gymnasium.Env):
-        raise TypeError(f"from_gymnasium takes one Gymnasium environment or its id, not {env!r}")
-    elif options:
-        raise TypeError(f"{', '.join(options)}: options go with an id, not a made environment")
-
-    _require_table(env.unwrapped)
+    env = made("from_gymnasium", env, options)
+    owner = _owner_of_table(env)
     return TabularMDP.from_outcomes(
-        env.unwrapped.P,
-        start=env.unwrapped.initial_state_distrib,
-        max_episode_steps=min(_time_limits(env), default=None),
+        owner.P, start=_start(owner), max_episode_steps=wrapped_time_limit(env)
     )
 
 
-def _require_table(env: Any) -> None:
-    name = type(env).__name__
-    if not hasattr(env, "P"):
-        raise ValueError(f"{name} has no transition table P. Write it as a td.Env subclass")
-    if getattr(env, "fickle_passenger", False):
+def made(caller: str, env: Any, options: dict[str, Any]) -> Any:
+    """Return the Gymnasium environment that was given, or the one with that id."""
+    try:
+        import gymnasium
+    except ImportError as error:
+        raise ImportError(f"{caller} needs Gymnasium: pip install gymnasium") from error
+
+    if isinstance(env, str):
+        try:
+            return gymnasium.make(env, **options)
+        except gymnasium.error.Error as error:
+            raise ValueError(f"Gymnasium cannot make {env!r}: {error}") from error
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(f"{caller} takes one instance of gymnasium.Env, or an id, not {env!r}")
+    if options:
+        raise TypeError(f"{', '.join(options)}: options go with an id, not a made environment")
+    return env
+
+
+def wrapped_time_limit(env: Any) -> int | None:
+    """Return the shortest limit of any TimeLimit wrapper."""
+    from gymnasium.wrappers import TimeLimit
+
+    # `env.spec` would miss an inner limit, and is None for an environment made by hand.
+    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
+    return min(limits, default=None)
+
+
+@contextlib.contextmanager
+def seeded(env: Any, seed: int) -> Iterator[None]:
+    """Seed whatever an environment is likely to draw from, and restore the global generators."""
+    python, numpy = random.getstate(), np.random.get_state()
+    seeds = np.random.SeedSequence(seed).generate_state(5).tolist()
+    try:
+        random.seed(seeds[0])
+        np.random.seed(seeds[1])
+        env.unwrapped.action_space.seed(seeds[2])
+        env.unwrapped.observation_space.seed(seeds[3])
+        env.unwrapped.np_random = np.random.default_rng(seeds[4])  # Its reset may drop the seed.
+        env.reset(seed=seed)
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _layers(env: Any) -> list[Any]:
+    """Return the wrappers from the outermost in, and then the environment."""
+    return [env] if env is env.unwrapped else [env, *_layers(env.env)]
+
+
+def _owner_of_table(env: Any) -> Any:
+    """Return the layer whose `P` describes `env`, or raise."""
+    for wrapper in _layers(env)[:-1]:
+        inner = [getattr(layer, "P", None) for layer in _layers(wrapper.env)]
+        if hasattr(wrapper, "P") and all(wrapper.P is not table for table in inner):
+            _require_onlookers(_layers(env)[: -len(inner) - 1])
+            return wrapper
+    base, name = env.unwrapped, type(env.unwrapped).__name__
+    if not hasattr(base, "P"):
+        raise NoTable(f"{name} has no transition table P. {_REMEDY}")
+    if getattr(base, "fickle_passenger", False):
+        # Nor could an estimate, since the observation does not say if the change is still to come.
         raise ValueError(f"{name}: the table does not describe fickle_passenger=True")
     for method in ("step", "reset"):
-        if not getattr(env, method).__module__.startswith("gymnasium.envs.toy_text"):
-            raise ValueError(
-                f"{name} has a {method} of its own, which the table may not describe. "
-                "If it does, use td.envs.TabularMDP.from_outcomes(env.unwrapped.P, start=...)"
+        if not _is_toy_text(base, method):
+            raise NoTable(
+                f"{name} has a {method} of its own, which the table may not describe. {_REMEDY}, "
+                "or if it does, td.envs.TabularMDP.from_outcomes(env.unwrapped.P, start=...)"
             )
+    _require_onlookers(_layers(env)[:-1])
+    return base
 
 
-def _time_limits(env: Any) -> list[int]:
-    """Return the limit of each TimeLimit wrapper, and refuse wrappers that may do more."""
-    from gymnasium import wrappers
+def _start(owner: Any) -> np.ndarray:
+    """Return the chance of each first state: as it is declared, or else as resets show it."""
+    for layer in _layers(owner):
+        declared = layer is owner or _is_toy_text(layer, "reset")
+        if declared and hasattr(layer, "initial_state_distrib"):
+            return layer.initial_state_distrib
+        if not _only_looks(layer, "reset"):
+            break
+    with seeded(owner, 0):
+        firsts = [owner.reset()[0] for _ in range(START_SAMPLES)]
+    states = len(owner.P)
+    for first in firsts:
+        if not (isinstance(first, int | np.integer) and 0 <= first < states):
+            name = type(owner).__name__
+            raise NoTable(f"{name} starts at {first!r}, which is no row of its P. {_REMEDY}")
+    return np.bincount(firsts, minlength=states) / START_SAMPLES
+
+
+def _is_toy_text(env: Any, method: str) -> bool:
+    return getattr(env, method).__module__.startswith("gymnasium.envs.toy_text")
+
+
+def _require_onlookers(wrappers: list[Any]) -> None:
+    for wrapper in wrappers:
+        if not (_only_looks(wrapper, "step") and _only_looks(wrapper, "reset")):
+            name = type(wrapper).__name__
+            raise NoTable(f"the table does not describe the wrapper {name}. {_REMEDY}")
+
+
+def _only_looks(layer: Any, method: str) -> bool:
+    """Return whether a layer passes on this method's states, rewards and terminations unchanged."""
+    from gymnasium import Wrapper, wrappers
 
     onlookers = (
+        Wrapper,
         wrappers.HumanRendering,
         wrappers.OrderEnforcing,
         wrappers.PassiveEnvChecker,
         wrappers.RecordEpisodeStatistics,
         wrappers.RecordVideo,
         wrappers.RenderCollection,
+        wrappers.TimeLimit,
     )
-    limits = []
-    while env is not env.unwrapped:
-        if type(env) is wrappers.TimeLimit:
-            # `env.spec` would miss an inner limit, and is None for an environment made by hand.
-            limits.append(env._max_episode_steps)
-        elif type(env) not in onlookers:
-            raise ValueError(f"the table does not describe the wrapper {type(env).__name__}")
-        env = env.env
-    return limits
+    return getattr(type(layer), method) in [getattr(kind, method) for kind in onlookers]
