@@ -5,13 +5,19 @@ It needs the `benchmark` extra, prints Markdown, and fails if any two programs d
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
+import jax
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from scripts.benchmarks.gpu import gpu
 from scripts.benchmarks.report import Report
-from scripts.benchmarks.sections import SECTIONS
+from scripts.benchmarks.sections import SECTIONS as ON_THE_CPU
+
+SECTIONS = ON_THE_CPU | {"gpu": gpu}
 
 
 def main():
@@ -30,7 +36,10 @@ def main():
 
     report = Report()
     report.hardware()
-    for name in arguments.sections or SECTIONS:
+    if "gpu" not in arguments.sections:
+        os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that it starts.
+        jax.config.update("jax_platforms", "cpu")
+    for name in arguments.sections or ON_THE_CPU:
         SECTIONS[name](report, arguments.scale)
     if report.disagreements:
         sys.exit(f"{report.disagreements} rows did not learn the same thing as Numba")

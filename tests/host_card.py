@@ -10,9 +10,11 @@ import types
 
 import numpy as np
 
+from jaxtd.engines import payoff
 from jaxtd.kernel.back.cuda.layout import THREADS
 from jaxtd.kernel.back.cuda.source import SHARED_MEMORY
 from jaxtd.kernel.back.host import MachineCode, host_cpu
+from jaxtd.system.cores import usable_cores
 
 GUARD, RUBBISH = 4096, 0xA5
 
@@ -29,9 +31,11 @@ class Memory:
 
 
 class HostCard:
-    def __init__(self, shared_bytes=227 * 1024, free_bytes=2**30, processors=1):
+    model = "Host card"
+
+    def __init__(self, shared_bytes=228 * 1024, free_bytes=2**30, processors=1):
         self.shared_bytes, self.free_bytes, self.processors = shared_bytes, free_bytes, processors
-        self.modules, self.launches, self.downloaded = [], 0, 0
+        self.modules, self.launches, self.downloaded, self.most_threads = [], 0, 0, 0
         self.last_shared_memory = None
 
     def load(self, text, block_bytes):
@@ -72,6 +76,7 @@ class HostStream:
         code, count = kernel
         assert blocks > 0 and len(arguments) == count
         self.card.launches += 1
+        self.card.most_threads = max(self.card.most_threads, blocks * THREADS)
         for block in reversed(range(blocks)):
             shared = Memory(block_bytes, RUBBISH)
             for thread in range(THREADS):
@@ -80,13 +85,22 @@ class HostStream:
             self.card.last_shared_memory = shared.bytes
 
 
-def install(monkeypatch, *cards, model="Host card"):
+def install(monkeypatch, *cards):
     """Make `cards` the machine's GPUs."""
 
     class Gpu(types.SimpleNamespace):
         __hash__, __eq__ = object.__hash__, object.__eq__
 
-    gpus = tuple(Gpu(local_hardware_id=k, device_kind=model) for k in range(len(cards)))
+    gpus = tuple(Gpu(local_hardware_id=k) for k in range(len(cards)))
     monkeypatch.setattr("jaxtd.engines.choose._devices", lambda device: gpus)
     monkeypatch.setattr("jaxtd.kernel.back.cuda.card.open_card", cards.__getitem__)
     return cards[0]
+
+
+def invite(monkeypatch):
+    """Make the machine seem to have a driver, and 64 runs of any length worth a card."""
+    monkeypatch.setattr("jaxtd.engines.choose._ledger", payoff.Ledger())
+    monkeypatch.setattr(payoff, "may_have_card", lambda: True)
+    monkeypatch.setattr(payoff, "FEWEST_RUNS_PER_CORE", 64 / usable_cores())
+    monkeypatch.setattr(payoff, "BUILD_SECONDS", 0)
+    monkeypatch.setattr(payoff, "START_SECONDS", 0)

@@ -22,7 +22,7 @@ int cuDriverGetVersion(int *version) { *version = 12090; return 0; }
 """
 FIRST_CONTEXT, POOL = 0x100, 0x900
 # By their numbers in cuda.h: processors, compute capability, shared memory and memory pools.
-ATTRIBUTES = {16: 1, 75: 9, 76: 0, 97: 227 * 1024, 115: 1}
+ATTRIBUTES = {16: 1, 75: 9, 76: 0, 81: 228 * 1024, 115: 1}
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 ERRORS = {
     1: ctypes.create_string_buffer(b"CUDA_ERROR_INVALID_VALUE"),
@@ -87,6 +87,9 @@ class Driver:
 
     def cuDeviceGetCount(self, out, *_):
         put(c_int, out, 2)
+
+    def cuDeviceGetName(self, out, *_):
+        ctypes.memmove(out, b"Mock card\0", 10)
 
     def cuDeviceGetAttribute(self, out, attribute, *_):
         put(c_int, out, ATTRIBUTES.get(low(attribute), 0))

@@ -82,7 +82,7 @@ class Recut:
     def __init__(self, engine, workers, batch_runs, on_advance):
         self.engine, self.name, self.batch_bytes = engine, engine.name, engine.batch_bytes
         self.workers, self.batch_runs, self.lanes = workers, batch_runs, 1
-        self.on_advance = on_advance
+        self.device, self.spare, self.on_advance = engine.device, engine.spare, on_advance
 
     def batch(self, *arguments):
         batch = self.engine.batch(*arguments)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxtd.system.forks import require_xla
-from jaxtd.system.jax_internals import with_options
+from jaxtd.system.jax_internals import on_host, with_options
 
 RANDOM_OPTIONS = {
     "jax_debug_key_reuse": False,
@@ -39,10 +39,10 @@ def afresh() -> Iterator[None]:
     """Trace inside this, and no earlier trace is reused.
 
     JAX keeps the trace of each function that `jit`, `cond` or a loop is given, with whatever
-    its globals held at the time.
+    its globals held at the time. What is evaluated meanwhile is evaluated on the CPU.
     """
     require_xla()
-    with _occasion(next(_occasions)), with_standard_randomness():
+    with _occasion(next(_occasions)), with_standard_randomness(), on_host():
         yield
 
 

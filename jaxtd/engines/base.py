@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -33,6 +33,19 @@ class Program:
     """A batch's state -> a count for each run. A kernel's audit seeks a step that raises it."""
 
 
+class Work(NamedTuple):
+    """The runs that an engine is wanted for. A kernel is checked on some of them."""
+
+    runs: int
+    shared: Any
+    inputs: Callable[[np.ndarray], Any]
+    """Gives the inputs of the runs with these numbers."""
+
+    def sample(self, count: int) -> Any:
+        """Return the inputs of `count` runs, evenly spread. They repeat if there are fewer."""
+        return self.inputs(np.linspace(0, self.runs - 1, count).round().astype(int))
+
+
 class Batch(Protocol):
     """Runs in progress, used by one thread. Arrays are NumPy, with a leading axis of runs."""
 
@@ -54,6 +67,10 @@ class Engine(abc.ABC):
 
     name: str
     """"kernel" or "xla"."""
+    device: str
+    """"cpu", or the model of the card."""
+    spare: "Engine | None" = None
+    """An engine that gives the same bits, and can take over if this one's device fails."""
     workers: int
     """How many batches are worth advancing at once, each on its own thread."""
     lanes: int
@@ -66,6 +83,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
         """Start a run for each row of `inputs`, or go on from a `state` saved earlier."""
+
+
+def device_name(models: Iterable[str]) -> str:
+    return "+".join(sorted(set(models)))
 
 
 def size_in_bytes(shapes: Any) -> int:

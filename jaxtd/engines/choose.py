@@ -1,41 +1,34 @@
 """Picking an engine for a program, and keeping it."""
 
-import contextlib
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
-from jaxtd.engines.approval import approved_models
-from jaxtd.engines.base import Engine, Program
+from jaxtd.engines.base import Engine, Program, Work
 from jaxtd.engines.compiled import CompiledEngine, blaming_the_compiler
 from jaxtd.engines.cpu import KernelEngine
+from jaxtd.engines.payoff import Ledger
 from jaxtd.kernel import Miscompiled, Unsupported
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.system.forks import require_xla
+from jaxtd.system.nvidia import HOW_TO_INSTALL
 
 ENGINES = ("auto", "kernel", "xla")
 
+Compiled = TypeVar("Compiled", bound=CompiledEngine)
+
 _lock = threading.RLock()
-
-
-class Work(NamedTuple):
-    """The runs that an engine is wanted for. A kernel is audited on some of them."""
-
-    runs: int
-    shared: Any
-    inputs: Callable[[np.ndarray], Any]
-    """Gives the inputs of the runs with these numbers."""
+_ledger = Ledger()
 
 
 def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = None) -> Engine:
     """Return an engine for some runs of `program`. Its `name` says which it is.
 
     `device` is "cpu", "gpu", a `jax.Device` or a list of them. With None, the kernel runs on the
-    CPU, or for a wide sweep on the GPUs that have passed scripts/check_gpu.py.
+    CPU, or on the GPUs if there is enough work to repay them.
     """
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}")
@@ -45,10 +38,14 @@ def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = 
         raise ValueError(f"engine='kernel' needs a CPU or a GPU; use engine='xla' for {device!r}")
     if engine == "xla" or not has_kernel:
         return _xla(program, device)
-    if device is None and (unasked := _on_approved_gpus(program, work)):
-        return unasked
+    gpus = _devices(device) if platform == "gpu" else ()
     try:
-        return _kernel(program, work, _devices(device) if platform == "gpu" else ())
+        cpu = _verified(program, work, "cpu", lambda: KernelEngine(program, host_cpu()))
+        for remark in cpu.remarks():
+            _warn_once(program, remark)
+        if gpus:
+            return _on_cards(cpu, work, _open(gpus))
+        return _on_cards_if_faster(cpu, work) if device is None else cpu
     except (Unsupported, Miscompiled) as reason:
         if engine == "kernel":
             raise
@@ -61,42 +58,49 @@ def _warn_once(program: Program, message: str) -> None:
     _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
 
 
-def _kernel(program: Program, work: Work, gpus: tuple[Any, ...]) -> Engine:
-    """Return the audited kernel engine on some GPUs, or on the CPU if there are none."""
-    kind, target = _cuda(gpus) if gpus else (KernelEngine, host_cpu())
+def _verified(program: Program, work: Work, where: Any, build: Callable[[], Compiled]) -> Compiled:
+    """Return the kernel engine for a place, once it has passed its check."""
     with _lock:
         refusals = _kept(program, "refusals", dict)
-        if gpus in refusals:
-            raise refusals[gpus].with_traceback(None)
+        if where in refusals:
+            raise refusals[where].with_traceback(None)
         try:
             with blaming_the_compiler():
-                kernel = _kept(program, ("kernel", gpus), lambda: kind(program, target))
-                kernel.verify(work.shared, work.inputs(kernel.audit.sample(work.runs)), work.runs)
+                kernel = _kept(program, ("kernel", where), build)
+                kernel.verify(work)
         except (Unsupported, Miscompiled) as reason:
-            refusals[gpus] = reason
+            refusals[where] = reason
             raise
-    for remark in kernel.remarks():
-        _warn_once(program, remark)
     return kernel
 
 
-def _cuda(gpus: tuple[Any, ...]) -> tuple[Callable[..., CompiledEngine], Any]:
-    from jaxtd.engines.cuda import CudaEngine
+def _open(gpus: tuple[Any, ...]) -> tuple[Any, ...]:
     from jaxtd.kernel.back.cuda.card import open_card
 
-    return CudaEngine, [open_card(gpu.local_hardware_id) for gpu in gpus]
+    return tuple(open_card(gpu.local_hardware_id) for gpu in gpus)
 
 
-def _on_approved_gpus(program: Program, work: Work) -> Engine | None:
-    if models := approved_models(work.runs):
-        # Machines that share a home folder need not all have a card, or the `cuda` extra.
-        with contextlib.suppress(Unsupported, ValueError):
-            gpus = tuple(gpu for gpu in _devices("gpu") if gpu.device_kind in models)
-            try:
-                return _kernel(program, work, gpus) if gpus else None
-            except Miscompiled as reason:
-                warnings.warn(f"Keeping to the CPU. On the GPU, {reason}", stacklevel=2)
-    return None
+def _on_cards(cpu: KernelEngine, work: Work, cards: tuple[Any, ...]) -> Engine:
+    from jaxtd.engines.cuda import CudaEngine
+
+    return _verified(cpu.program, work, cards, lambda: CudaEngine(cpu, cards))
+
+
+def _on_cards_if_faster(cpu: KernelEngine, work: Work) -> Engine:
+    with _lock:
+        if not _ledger.card_would_pay(cpu, work):
+            return cpu
+    from jaxtd.kernel.back.cuda.layout import require_gpu_support
+
+    try:
+        require_gpu_support(cpu.loop.traced)
+        require_xla()
+        return _on_cards(cpu, work, _open(_devices("gpu")))
+    except Unsupported:
+        pass
+    except Exception as error:  # The driver's errors have no public base class.
+        warnings.warn(f"Keeping to the CPU, since the GPU cannot be used: {error}", stacklevel=2)
+    return cpu
 
 
 def _xla(program: Program, device: Any) -> Engine:
@@ -136,7 +140,8 @@ def _devices(device: Any) -> tuple[Any, ...]:
     try:
         return tuple(jax.local_devices(backend=device))
     except RuntimeError as error:
-        raise ValueError(f"device={device!r}: JAX finds no such device. {error}") from None
+        remedy = f". {HOW_TO_INSTALL}" if device == "gpu" else ""
+        raise ValueError(f"JAX finds no device {device!r} ({error}){remedy}") from None
 
 
 def _listed(device: Any) -> tuple[Any, ...]:

@@ -5,18 +5,20 @@ import functools
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtd.engines.audit.rehearsal import Leap
-from jaxtd.engines.base import Batch, Program
+from jaxtd.engines.audit.rehearsal import Audit
+from jaxtd.engines.base import Batch, Program, Work, leaf_names, size_in_bytes
 from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, blaming_the_compiler, paced
 from jaxtd.kernel import Miscompiled
 from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
 from jaxtd.kernel.back.host import Cpu
+from jaxtd.kernel.front.program import Lane, trace_loop, trace_map
 from jaxtd.system.cores import usable_cores
 
 SLICE_SECONDS = 0.02
@@ -27,12 +29,17 @@ WORTH_COMPILING_SECONDS = 0.1
 class KernelEngine(CompiledEngine):
     """A program as machine code for a processor."""
 
+    device = "cpu"
     batch_runs = 8192
     batch_bytes = 2**23
 
     def __init__(self, program: Program, cpu: Cpu) -> None:
-        super().__init__(program)
-        self.start, self.loop = CpuKernel(self.start_lane, cpu), CpuKernel(self.loop_lane, cpu)
+        super().__init__()
+        self.program, given = program, (program.shared, program.inputs)
+        self.start = CpuKernel(trace_map(program.start, *given), cpu)
+        self.state = self.start.traced.state[1]
+        self.loop = CpuKernel(trace_loop(program.running, program.step, *given, self.state), cpu)
+        self.run_bytes = size_in_bytes((program.inputs, self.state))
         self.lanes = self.loop.widths[-1]
         self.ticks_per_slice = FIRST_TICKS
         self.misfit_seconds: dict[int, float] = collections.defaultdict(float)
@@ -47,21 +54,49 @@ class KernelEngine(CompiledEngine):
         self.parts = [parts.get(id(x)) for x in jaxpr.outvars]
         self.outputs = jax.tree.structure(finish.out_info)
         if None in self.parts:
-            self.finish = CpuKernel(self.finish_lane(), cpu)
+            self.finish = CpuKernel(self.finish_lane, cpu)
 
     @property
     def workers(self) -> int:  # type: ignore[override]
         return usable_cores()
 
-    def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
-        return KernelBatch(self, self._rows(shared, inputs, state), inputs)
+    @functools.cached_property
+    def finish_lane(self) -> Lane:
+        program = self.program
+        own = program.inputs, self.state
+        return trace_map(lambda shared, own: program.finish(shared, *own), program.shared, own)
 
-    def leap_for(self, runs: int) -> Leap:
+    @functools.cached_property
+    def audit(self) -> Audit:
+        return Audit(self.program)
+
+    def remarks(self) -> list[str]:
+        """Return what a user would want to know about the cost of a step."""
+        names, shapes = leaf_names(self.state), jax.tree.leaves(self.state)
+        return [
+            f"The kernel copies all {shapes[leaf].size:,} entries of {names[leaf].lstrip('.')}"
+            f"{f' at {where}' if where else ''}, since its old values are needed after it has "
+            "changed. Unless you mean to keep them all, read those you need before you change it"
+            for leaf, where in self.loop.traced.copied.items()
+        ]
+
+    def sample(self, work: Work) -> Any:
+        return work.inputs(self.audit.sample(work.runs))
+
+    def check_for(self, runs: int) -> Callable[[Any, Any], None]:
         width = self._best_width(-(-runs // self.workers))
         self.start.code(1)
         self.loop.code(width)
         self._trusted.setdefault(width, True)  # If it is not, the whole engine is dropped.
-        return functools.partial(self._leap, width)
+        return functools.partial(self.audit.check_runs, self, functools.partial(self._leap, width))
+
+    def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
+        return KernelBatch(self, self._rows(shared, inputs, state), inputs)
+
+    def leap(self, shared: Any, inputs: Any, state: Any, steps: int) -> Any:
+        """Return the state after each run has taken up to so many steps, at an audited width."""
+        width = max(width for width, passed in list(self._trusted.items()) if passed)
+        return self._leap(width, shared, inputs, state, steps)
 
     def widths_for(
         self, queue: np.ndarray, shared: Any, inputs: Any, rows: Rows

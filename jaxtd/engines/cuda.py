@@ -3,16 +3,18 @@
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtd.engines.audit.rehearsal import Leap
-from jaxtd.engines.base import Batch, Program
+from jaxtd.engines.audit.rehearsal import difference
+from jaxtd.engines.base import Batch, Work, device_name
 from jaxtd.engines.compiled import FIRST_TICKS, CompiledEngine, paced
-from jaxtd.kernel.back.cuda.card import Card
+from jaxtd.engines.cpu import KernelEngine
+from jaxtd.kernel import Miscompiled
+from jaxtd.kernel.back.cuda.card import Card, Stream
 from jaxtd.kernel.back.cuda.layout import FEWEST_BLOCKS, THREADS
 from jaxtd.kernel.back.cuda.rows import CardArray, CardRows, GpuKernel, map_on_card, to_card
 from jaxtd.kernel.front.arrays import TINY
@@ -23,18 +25,21 @@ BATCHES_PER_CARD = 4
 """Each has its own stream, so the card computes while the host copies, and narrow jobs overlap."""
 MOST_BATCH_BYTES = 2**30
 """The host needs as much again for a batch's results and snapshots."""
+CHECKED_RUNS, CHECKED_BYTES, CHECK_SECONDS = 3 * THREADS + 4, 2**27, 0.05
 
 
 class CudaEngine(CompiledEngine):
-    """A program as CUDA kernels."""
+    """The loops of a CPU's audited engine as CUDA kernels, which must give its bits."""
 
+    spare: KernelEngine
     batch_runs = 2**18
 
-    def __init__(self, program: Program, cards: Sequence[Card]) -> None:
-        super().__init__(program)
-        self.start = GpuKernel(self.start_lane, stages_tables=False)
-        self.loop = GpuKernel(self.loop_lane)
-        self.finish = GpuKernel(self.finish_lane(), stages_tables=False)
+    def __init__(self, spare: KernelEngine, cards: Sequence[Card]) -> None:
+        super().__init__()
+        self.spare, self.device = spare, device_name(card.model for card in cards)
+        self.start = GpuKernel(spare.start.traced, stages_tables=False)
+        self.loop = GpuKernel(spare.loop.traced)
+        self.finish = GpuKernel(spare.finish_lane, stages_tables=False)
         for card in cards:
             self.loop.on(card)
 
@@ -49,29 +54,49 @@ class CudaEngine(CompiledEngine):
         self.lanes = max(1, min(threads, self.batch_bytes // max(run_bytes, 1)))
 
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:
-        return CudaBatch(self, self._rows(shared, inputs, state))
-
-    def leap_for(self, runs: int) -> Leap:
-        def leap(shared: Any, inputs: Any, state: Any, steps: int) -> Any:
-            rows = self._rows(shared, inputs, state)
-            rows.share(shared)
-            rows.run(np.arange(rows.count), steps)
-            return jax.tree.map(np.asarray, rows.state())
-
-        return leap
-
-    def _rows(self, shared: Any, inputs: Any, state: Any | None) -> CardRows:
         with self._lock:
             card = min(self._batches, key=lambda card: len(self._batches[card]))
             stream = card.stream()
             self._batches[card].add(stream)
             self._batches[card] = self._batches.pop(card)  # It now loses ties.
+        return CudaBatch(self, self._rows(stream, shared, inputs, state))
+
+    def sample(self, work: Work) -> Any:
+        return work.sample(min(CHECKED_RUNS, max(CHECKED_BYTES // self.spare.run_bytes, 1)))
+
+    def check_for(self, runs: int) -> Callable[[Any, Any], None]:
+        for card in self._batches:
+            self.start.on(card)
+            self.finish.on(card)
+        return self._check
+
+    def _check(self, shared: Any, inputs: Any) -> None:
+        """Take runs from start to finish on each card and on the CPU, repacking them as they go."""
+        cpu = self.spare
+        for card in list(self._batches):
+            rows = self._rows(card.stream(), shared, inputs, None)
+            state = cpu.batch(shared, inputs).state()
+            _require_same(card, "start", rows.state(), state)
+            rows.share(shared)
+            queue, ticks, deadline = np.arange(rows.count), 1, time.perf_counter() + CHECK_SECONDS
+            while len(queue):
+                parts = np.array_split(rows.run(queue, ticks)[::-1], 2)
+                queue = np.concatenate([rows.run(part, ticks) for part in parts])
+                state = cpu.leap(shared, inputs, state, 2 * ticks)
+                _require_same(card, "step", rows.state(), state)
+                if ticks >= FIRST_TICKS and time.perf_counter() > deadline:
+                    break
+                ticks *= 4
+            outputs = cpu.batch(shared, inputs, state).finish(shared)
+            _require_same(card, "finish", CudaBatch(self, rows).finish(shared), outputs)
+
+    def _rows(self, stream: Stream, shared: Any, inputs: Any, state: Any | None) -> CardRows:
         count = len(jax.tree.leaves(inputs)[0])
-        own = to_card(stream, count, inputs, self.program.inputs)
+        own = to_card(stream, count, inputs, self.spare.program.inputs)
         if state is None:
             leaves = jax.tree.leaves(map_on_card(self.start, stream, count, shared, own))
         else:
-            leaves = to_card(stream, count, state, self.state)
+            leaves = to_card(stream, count, state, self.spare.state)
         return CardRows(self.loop, stream, count, own, leaves)
 
 
@@ -109,3 +134,8 @@ class CudaBatch:
 
 def _fetch_if_small(array: CardArray) -> Any:
     return np.asarray(array) if np.prod(array.shape[1:]) <= TINY else array
+
+
+def _require_same(card: Card, what: str, actual: Any, expected: Any) -> None:
+    if found := difference(jax.tree.map(np.asarray, actual), expected, "the CPU"):
+        raise Miscompiled(f"on the {card.model}, its {what} gives {found}")

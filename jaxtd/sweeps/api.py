@@ -47,7 +47,8 @@ def sweep(
             id alone.
         max_episode_steps: A time limit, in place of the environment's own.
         engine: "auto", "kernel" or "xla".
-        device: "cpu", "gpu", a `jax.Device` or a list of them.
+        device: "cpu", "gpu", a `jax.Device` or a list of them. By default, work that would
+            repay a GPU goes to one if there is one.
         record: Any of "episode_return", "episode_length", "episodes_ended", "reward",
             "cumulative_reward", "greedy_return", "rms_error", "td_error", "abs_td_error", "q",
             "v", "weights", "final_rms_error", functions of a `td.Episode`, and dicts of such
@@ -94,5 +95,6 @@ def sweep(
         # This import takes as long as a small sweep, and compiling and running free the GIL.
         background.submit(importlib.import_module, "xarray")
         plan = Plan.make(request, jobs, engine, device)
-        schema = dataclasses.replace(schema, attrs={"engine": plan.engine_name} | schema.attrs)
+        where = {"engine": plan.engine_name, "device": plan.dispatcher.device_name}
+        schema = dataclasses.replace(schema, attrs=where | schema.attrs)
         return Driver(plan, schema, checkpoint).run(progress)

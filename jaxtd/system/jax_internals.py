@@ -1,6 +1,7 @@
 """Every piece of JAX in use that is not public. One that has gone is an error, never a guess."""
 
 import contextlib
+import functools
 import operator
 import pkgutil
 from collections.abc import Iterator, Mapping
@@ -44,7 +45,22 @@ def with_options(options: Mapping[str, Any]) -> Iterator[None]:
 
 def xla_has_started() -> bool:
     """JAX's own answer takes a lock, which a fork may have left held."""
-    return bool(find("jax._src.xla_bridge:_backends"))
+    return bool(_backends() or _own_client.cache_info().currsize)
+
+
+def on_host() -> contextlib.AbstractContextManager[None]:
+    """Lower and evaluate inside this, on the CPU. Left to itself, JAX would start every GPU."""
+    client = _backends().get("cpu") or _own_client()
+    return jax.default_device(client.local_devices()[0])
+
+
+def _backends() -> dict[str, Any]:
+    return find("jax._src.xla_bridge:_backends")
+
+
+@functools.cache
+def _own_client() -> Any:
+    return find("jaxlib.xla_client:make_cpu_client")()
 
 
 def _part(whole: Any, path: str) -> Any:
@@ -61,5 +77,6 @@ def plain_jaxpr(traced: Any) -> Any:
 
 def lower(traced: Any) -> tuple[Any, list[np.ndarray]]:
     """Return a traced function's lowering, and the constants that its text leaves out."""
-    lowered = traced.lower(lowering_platforms=("cpu",))
+    with on_host():
+        lowered = traced.lower(lowering_platforms=("cpu",))
     return lowered, [np.asarray(x) for x in _part(lowered, "_lowering.const_args")]

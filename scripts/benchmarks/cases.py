@@ -102,6 +102,7 @@ class Case:
     power: float = 0.0
     """If not 0, α decays as 1/visits^power."""
     record: tuple | None = ()
+    reduce: bool = False
 
     def scaled(self, scale):
         """Return a case with `scale` times the work, by changing the larger count."""
@@ -121,13 +122,13 @@ class Case:
     def time_limit(self):
         return problem(self.problem)[0].time_limit()
 
-    def with_jaxtd(self, engine):
+    def with_jaxtd(self, engine, device="cpu"):
         (env, model), agent = problem(self.problem), self.agent()
         predicts = agent.table == "v"
         ds = td.sweep(
-            env, agent, episodes=self.episodes, runs=self.runs, engine=engine, device="cpu",
+            env, agent, episodes=self.episodes, runs=self.runs, engine=engine, device=device,
             record=("v",) if predicts else self.record, progress=False,
-            max_episode_steps=self.time_limit(),
+            max_episode_steps=self.time_limit(), reduce=self.reduce,
         )  # fmt: skip
         learned = ds.v.isel(state=model.start_states[0]) if predicts else ds.mean_return
         return learned.values, ds.steps.values
@@ -188,12 +189,12 @@ class Tiles:
         env = td.envs.MountainCar()
         return env, env.low, env.high, 0.0, 1.0
 
-    def with_jaxtd(self, engine):
+    def with_jaxtd(self, engine, device="cpu"):
         env, low, high, epsilon, gamma = self._task()
         kind = td.Sarsa if self.lam is None else functools.partial(td.SarsaLambda, lam=self.lam)
         features = td.features.TileCoding(low, high, numba_tiles.TILINGS, self.tiles)
         agent = kind(alpha=self.alpha, epsilon=epsilon, gamma=gamma, features=features)
-        options = {"engine": engine, "device": "cpu", "record": (), "progress": False}
+        options = {"engine": engine, "device": device, "record": (), "progress": False}
         ds = td.sweep(env, agent, episodes=self.episodes, runs=self.runs, **options)
         return ds.mean_return.values[None], ds.steps.values
 
@@ -224,9 +225,9 @@ class Workload:
             return problem(self.problem)[0], own
         return own, td.QLearning(alpha=workloads.ALPHA, gamma=workloads.GAMMA)
 
-    def with_jaxtd(self, engine):
+    def with_jaxtd(self, engine, device="cpu"):
         ds = td.sweep(
-            *self.pair(), steps=self.steps, runs=self.runs, engine=engine, device="cpu", record=(),
+            *self.pair(), steps=self.steps, runs=self.runs, engine=engine, device=device, record=(),
             progress=False,
         )  # fmt: skip
         return ds.total_reward.values[None], ds.steps.values

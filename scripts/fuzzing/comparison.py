@@ -73,7 +73,7 @@ def on_kernel(program, shared, inputs, first, rng):
             queue = rows.run(shared, queue, 11, width)
         yield f"the kernel, {width} wide in registers of {lanes}", rows.state()
     # The kernel is right, so any alarm is false.
-    engine.verify(shared, inputs, width * engine.workers)
+    engine.check_for(width * engine.workers)(shared, inputs)
 
 
 def on_xla(program, shared, inputs, first, rng):

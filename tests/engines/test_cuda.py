@@ -1,30 +1,24 @@
 """The CUDA engine through `td.sweep`, on cards that run its code on the host."""
 
-import math
-import time
+import shutil
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from host_card import HostCard, install
-from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, output_of, python, recut
+from host_card import HostCard, install, invite
+from sweep_problems import SARSA, Corridor, assert_same_bits, ctrl_c_at, recut
 from users_agents import SarsaLambda
 
 import jaxtd as td
-from jaxtd.engines import approval, cuda
-from jaxtd.engines.base import Program
-from jaxtd.engines.choose import Work, choose
+from jaxtd.engines import cuda
+from jaxtd.engines.base import Program, Work
+from jaxtd.engines.choose import choose
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cuda.layout import THREADS
 from scripts import check_gpu
 
 INTEGER = jax.ShapeDtypeStruct((), np.int32)
-
-
-@pytest.fixture(autouse=True)
-def empty_cache_folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -58,14 +52,20 @@ def counting(step=lambda table, at: table.at[at].add(1)):
 def test_every_agent_and_environment_gives_the_bits_of_the_cpu(number, card):
     agent, envs = list(check_gpu.AGENTS.values())[number], list(check_gpu.ENVIRONMENTS.values())
     assert check_gpu.differences(envs[number % len(envs)], agent, "gpu") == []
-    assert card.launches > 3
+    assert card.most_threads > THREADS
+
+
+@pytest.mark.parametrize("what", check_gpu.RECORDERS)
+def test_every_recorder_gives_the_bits_of_the_cpu(what, card):
+    env, agent = check_gpu.ENVIRONMENTS["GridWorld"], check_gpu.AGENTS["QLearning"]
+    assert check_gpu.differences(env, agent, "gpu", **check_gpu.RECORDERS[what]) == []
 
 
 def test_features_give_the_bits_of_the_cpu(card):
     assert check_gpu.differences(check_gpu.CAR, check_gpu.TILED, "gpu") == []
 
 
-@pytest.mark.parametrize("shared_bytes", [0, 227 * 1024])
+@pytest.mark.parametrize("shared_bytes", [0, 228 * 1024])
 def test_loops_over_tables_in_either_memory(shared_bytes, monkeypatch):
     install(monkeypatch, HostCard(shared_bytes))
     record = ("q", "td_error", {"largest": lambda episode: episode.values.max()})
@@ -94,6 +94,18 @@ def test_only_tables_that_are_read_and_fit_are_in_shared_memory(size, table_byte
     assert engine.loop.on(card)[1] == THREADS * table_bytes
 
 
+def test_an_rtx_card_holds_the_cliffs_table_in_shared_memory():
+    card = HostCard(shared_bytes=100 * 1024)
+    engine = check_gpu.engine_for(td.envs.CliffWalking(), SARSA, [card])
+    assert engine.loop.on(card)[1] == THREADS * 48 * 4 * 4
+
+
+def test_reduced_blocks_share_launches_that_fill_the_card(monkeypatch):
+    card = install(monkeypatch, HostCard(processors=40))
+    ds = assert_as_on_cpu(Corridor(), td.Sarsa(alpha=0.5), episodes=2, runs=24_000, reduce=True)
+    assert card.most_threads > 2 * 2048 and ds.episode_return_count == 24_000
+
+
 def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
     batch = choose(counting(), work(1), device="gpu").batch(np.int32(0), np.arange(1000))
     card.downloaded, card.launches = 0, 0
@@ -101,6 +113,20 @@ def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
     steps, table = batch.state()
     assert card.downloaded == 1000 * (card.launches + 4)
     np.testing.assert_array_equal(np.sum(table, 1), 800 * np.arange(1000) + 28 + steps)
+
+
+def test_ctrl_c_inside_a_gang_of_reduced_blocks_loses_nothing(card, monkeypatch, tmp_path):
+    call = {"episodes": 9_000, "runs": 100, "reduce": True, "record": "episode_return"}
+    advance, press = cuda.CudaBatch.advance, ctrl_c_at(3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cuda, "SLICE_SECONDS", 0.0)
+        patch.setattr(cuda.CudaBatch, "advance", lambda *given: press() or advance(*given))
+        td.sweep(Corridor(), SARSA, device="gpu", checkpoint=tmp_path / "first", **call)
+    shutil.copy(tmp_path / "first", tmp_path / "second")
+    expected = td.sweep(Corridor(), SARSA, device="cpu", **call)
+    for device, name in ("gpu", "first"), ("cpu", "second"):
+        resumed = td.sweep(Corridor(), SARSA, device=device, checkpoint=tmp_path / name, **call)
+        assert_same_bits(resumed, expected)
 
 
 def test_ctrl_c_inside_a_run_loses_nothing(card, monkeypatch, tmp_path):
@@ -148,74 +174,12 @@ def test_the_c_library_is_refused_even_inside_a_loop(card, monkeypatch):
     monkeypatch.setattr("jaxtd.engines.choose._xla", lambda _, device: f"XLA on {device}")
     with pytest.warns(UserWarning, match="XLA.*cbrt"):
         assert choose(program, work(1), device="gpu") == "XLA on gpu"
-    approval.approve("Host card", 1_000)
+    invite(monkeypatch)
     assert type(choose(program, work(10**6))).__name__ == "KernelEngine"
 
 
-def test_only_wide_sweeps_go_unasked_and_only_to_a_model_that_passed(card, monkeypatch):
-    program = counting()
-
-    def on_gpu(runs, **options):
-        return isinstance(choose(program, work(runs), **options), cuda.CudaEngine)
-
-    assert not on_gpu(10**6)
-    approval.approve("Another card", 1_000)
-    assert not on_gpu(10**6)
-    marker = approval.approve("Host card", 10_000)
-    assert on_gpu(10_000) and on_gpu(10_000, engine="kernel")
-    assert not on_gpu(9_999) and not on_gpu(10**6, device="cpu")
-    with monkeypatch.context() as patch:
-        patch.setattr("llvmlite.__version__", "another")
-        assert not on_gpu(10**6)
-    marker.write_text("[1, damaged")
-    assert not on_gpu(10**6)
-
-
-def test_a_marker_is_harmless_on_a_machine_without_the_card():
-    approval.approve("Absent card", 1_000)
-    assert type(choose(counting(), work(10**6))).__name__ == "KernelEngine"
-
-
-def test_without_a_marker_no_card_is_looked_for():
-    code = """
-import sys, jaxtd as td, jaxtd.engines.choose
-jaxtd.engines.choose._devices = None
-td.sweep(td.envs.RandomWalk(), td.TD0(alpha=0.1), episodes=1, runs=5000)
-print([name for name in sys.modules if name.startswith(("cuda.core", "jaxtd.kernel.back.cuda"))])
-"""
-    assert output_of(python(code)).strip() == "[]"
-
-
-@pytest.fixture
-def small_check(card, monkeypatch):
-    monkeypatch.setattr(check_gpu, "gpus_by_model", lambda: {"Host card": "gpu"})
-    monkeypatch.setattr(check_gpu, "AGENTS", {"Sarsa": SARSA})
-    monkeypatch.setattr(check_gpu, "ENVIRONMENTS", {"Corridor": Corridor()})
-
-
-def test_a_check_that_passes_notes_where_the_gpu_starts_to_win(small_check, monkeypatch):
-    def time_row(title, agents, episodes, runs, contenders):
-        return {"GPU kernel": 1, "CPU kernel": {100: 2, 1_000: 0.5}.get(runs, math.inf)}
-
-    monkeypatch.setattr(check_gpu, "time_row", time_row)
-    check_gpu.check_all()
-    assert approval.approved_models(10_000) == ["Host card"]
-    assert approval.approved_models(9_999) == []
-
-
-def test_a_card_that_computes_wrongly_fails_and_loses_its_marker(small_check, card, monkeypatch):
+def test_the_check_names_what_a_wrong_card_gets_wrong(card, monkeypatch):
     load = card.load
     monkeypatch.setattr(card, "load", lambda text, size: load(text.replace("fsub", "fadd"), size))
-    approval.approve("Host card", 1_000)
-    with pytest.raises(SystemExit, match="FAILED"):
-        check_gpu.check_all()
-    assert approval.approved_models(10**6) == []
-
-
-def test_the_check_gives_up_on_slow_work(monkeypatch):
-    def endless():
-        while True:
-            time.sleep(0.01)
-
-    monkeypatch.setattr(check_gpu, "PATIENCE_SECONDS", 0.05)
-    assert check_gpu.seconds(endless) == math.inf
+    (message,) = check_gpu.differences(Corridor(), SARSA, "gpu")
+    assert "on the Host card" in message and "where the CPU gives" in message

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import jaxtd as td
-from jaxtd.engines.base import Program
-from jaxtd.engines.choose import Work, choose
+from jaxtd.engines.base import Program, Work
+from jaxtd.engines.choose import choose
 from jaxtd.engines.xla import engine as xla
 from jaxtd.system.cores import usable_cores
 

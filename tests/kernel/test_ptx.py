@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import cycle
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cuda.ptx import ARCHITECTURES, ptx
 from jaxtd.kernel.back.cuda.rows import GpuKernel
 from jaxtd.kernel.front.program import trace_map
-from scripts.check_gpu import AGENTS, ENVIRONMENTS, SHARED_BYTES, Assembler, engine_for
+from scripts.check_gpu import AGENTS, ENVIRONMENTS, SHARED_BYTES, Assembler, cases, engine_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ptxas is installed only on Linux")
 
@@ -29,11 +30,17 @@ def build(function, dtype, architecture=90):
     return GpuKernel(traced).on(Assembler(architecture))[0].ptx
 
 
-@pytest.mark.parametrize("number", range(len(AGENTS)))
-def test_every_agent_and_environment_builds_without_spills(number):
-    env = list(ENVIRONMENTS.values())[number % len(ENVIRONMENTS)]
+CASES = {
+    **{who: (env, AGENTS[who], {}) for who, env in zip(AGENTS, cycle(ENVIRONMENTS.values()))},
+    **{title: case for title, *case in cases() if title.startswith(("MountainCar", "Recording"))},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_agent_environment_and_recorder_builds_without_spills(case):
+    env, agent, options = CASES[case]
     cards = [Assembler(architecture) for architecture in SHARED_BYTES]
-    engine = engine_for(env, list(AGENTS.values())[number], cards)
+    engine = engine_for(env, agent, cards, **options)
     for card in cards:
         for kernel in (engine.start, engine.loop, engine.finish):
             built = kernel.on(card)[0]
@@ -63,7 +70,7 @@ def test_all_float32_functions_build():
         whole = [a.astype(dtype) for dtype in (bool, np.int8, np.uint16, np.int32, np.uint32)]
         return [f(a) for f in unary], a**b, jnp.maximum(a, b), whole
 
-    assert not INEXACT.search(build(everything, np.float32, 80))
+    assert not INEXACT.search(build(everything, np.float32, 75))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
@@ -72,7 +79,7 @@ def test_all_integer_functions_build(dtype):
         return a // b, a % b, a << b, a >> b, lax.clz(a), lax.population_count(a), a.astype("f4")
 
     with jax.enable_x64():
-        assert ".entry kernel" in build(everything, dtype, 80)
+        assert ".entry kernel" in build(everything, dtype, 75)
 
 
 def test_a_card_gets_its_own_architecture_or_the_last_before_it(capfd):

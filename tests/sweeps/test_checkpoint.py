@@ -20,7 +20,7 @@ from sweep_problems import (
 
 import jaxtd as td
 from jaxtd.sweeps.execute.checkpoint import Checkpoint
-from jaxtd.sweeps.execute.plan import Plan
+from jaxtd.sweeps.execute.dispatch import Dispatcher
 
 
 def sweep(**changes):
@@ -65,15 +65,23 @@ def test_ctrl_c_inside_a_run_loses_nothing(engine, changes, tmp_path, monkeypatc
 
     monkeypatch.undo()
     resumed = []
-    begin = Plan.begin
+    pieces = Dispatcher.pieces
 
-    def watch(plan, block, saved):
-        resumed.append(saved is not None)
-        return begin(plan, block, saved)
+    def watch(dispatcher, gang, stop, saved, snapshots):
+        resumed.extend([bool(saved)] * len(gang))
+        return pieces(dispatcher, gang, stop, saved, snapshots)
 
-    monkeypatch.setattr(Plan, "begin", watch)
+    monkeypatch.setattr(Dispatcher, "pieces", watch)
     assert_same_bits(sweep(checkpoint=path, **changes), expected)
     assert sorted(resumed) == [False, True]
+
+
+def test_reduced_pages_saved_after_the_last_snapshot_count_once(tmp_path):
+    """That is what a kill leaves."""
+    path = tmp_path / "checkpoint"
+    expected = sweep(checkpoint=path, reduce=True)
+    execute(path, "DELETE FROM parts WHERE block >= 0 AND (kind = 1 OR page > 0)")
+    assert_same_bits(sweep(checkpoint=path, reduce=True), expected)
 
 
 def test_a_finished_checkpoint_runs_nothing(path, monkeypatch):

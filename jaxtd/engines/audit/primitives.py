@@ -21,6 +21,7 @@ from jaxtd.kernel.back.cpu.rows import map_rows, with_spare_row
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.kernel.front.program import trace_map
 from jaxtd.system.forks import require_xla
+from jaxtd.system.jax_internals import on_host
 
 ELEMENTARY = {
     "atan2", "cbrt", "cos", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "logistic",
@@ -63,7 +64,7 @@ def on_jax(equation: Any, operands: Sequence[np.ndarray], function: Any = None) 
     pairs = zip(operands, equation.invars, strict=True)
     words = [key_words(x) if is_key(var.aval) else x for x, var in pairs]
     wide = any(x.itemsize == 8 for x in words) or None
-    with jax.enable_x64(True) if wide else contextlib.nullcontext():
+    with on_host(), jax.enable_x64(True) if wide else contextlib.nullcontext():
         results = list(map(np.asarray, (function or on_words(equation))(*words)))
         if equation.primitive.name in INEXACT and results[0].dtype.kind == "f":
             with contextlib.suppress(Unsupported):  # The step then never uses the result.

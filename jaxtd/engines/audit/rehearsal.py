@@ -141,17 +141,24 @@ def _require(what: str, actual: Any, expected: Callable[[Way], list[Any]]) -> No
     """Raise unless some way of evaluating gives `actual`. The last way is JAX's own."""
     for way in Way:
         try:
-            pairs = zip(jax.tree.leaves_with_path(actual), expected(way), strict=True)
+            theirs = expected(way)
         except (TypeError, ValueError, IndexError):
             if way == Way.JAX:
                 raise
             continue
-        wrong = [(path, a, b) for (path, a), b in pairs if _differs(a, b).any()]
-        if not wrong:
+        if not (found := difference(actual, theirs, "JAX")):
             return
-    path, ours, theirs = wrong[0]
-    place = tuple(np.argwhere(_differs(ours, theirs))[0].tolist())
-    raise Miscompiled(
-        f"its {what} gives {ours[place]} in {jax.tree_util.keystr(path)}{list(place) or ''}, "
-        f"where JAX gives {theirs[place]}"
-    )
+    raise Miscompiled(f"its {what} gives {found}")
+
+
+def difference(actual: Any, expected: Any, authority: str) -> str | None:
+    """Describe the first element in which two pytrees differ, if there is one."""
+    pairs = zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True)
+    for (path, ours), theirs in pairs:
+        if (wrong := _differs(ours, theirs)).any():
+            place = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{ours[place]} in {jax.tree_util.keystr(path)}{list(place) or ''}, "
+                f"where {authority} gives {theirs[place]}"
+            )
+    return None

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtd.engines.base import Engine, Program, size_in_bytes
+from jaxtd.engines.base import Engine, Program, device_name, size_in_bytes
 from jaxtd.engines.xla import predication
 from jaxtd.system.cores import usable_cores
 from jaxtd.system.forks import require_xla
@@ -29,6 +29,8 @@ SLICE_SECONDS = 0.1
 REFILL_COST = 12_000
 COMPILE_COST = 2**25
 BYTES_PER_LANE_STEP = 100
+
+SMALL_CARD_BYTES = 2**32
 
 
 class Tuning(NamedTuple):
@@ -75,6 +77,7 @@ class XlaEngine(Engine):
         self, program: Program, devices: Sequence[Any], tuning: Tuning | None = None
     ) -> None:
         on_cpu = devices[0].platform == "cpu"
+        self.device = device_name(each.device_kind for each in devices)
         self.tuning = tuning or (CPU if on_cpu else GPU)
         self._every_core = on_cpu and len(devices) == 1
         self._batches: dict[Any, weakref.WeakSet] = {each: weakref.WeakSet() for each in devices}
@@ -150,7 +153,8 @@ def _rows(runs: np.ndarray, *trees: Any) -> Any:
 
 
 def _memory_of(device: Any) -> int:
-    return device.memory_stats()["bytes_limit"]
+    """Some allocators, such as XLA_PYTHON_CLIENT_ALLOCATOR=platform, give no statistics."""
+    return (device.memory_stats() or {}).get("bytes_limit", SMALL_CARD_BYTES)
 
 
 def _advance(

@@ -1,8 +1,9 @@
-"""Running a block: the one loop that advances runs and empties their buffers, a page at a time."""
+"""Running blocks: the one loop that advances runs and empties their buffers, a page at a time."""
 
+import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +29,7 @@ SUSPECT_EPISODE = 200_000
 
 
 class Problem(NamedTuple):
-    """Why the run in a row of a block cannot finish."""
+    """Why the run in a row of a batch cannot finish."""
 
     row: int
     steps: int
@@ -53,20 +54,29 @@ def count_blocks(request: Request, job: Job, engine: Engine, hosts: int) -> int:
 
 
 class BlockRun:
-    """A block on an engine, from its start or from a `saved` state."""
+    """Blocks of one job as one batch on an engine, from their start or from `saved` states.
+
+    Each block's pieces are what it would give alone.
+    """
 
     def __init__(
-        self, request: Request, job: Job, engine: Engine, block: Block, saved: Piece | None = None
+        self,
+        request: Request,
+        job: Job,
+        engine: Engine,
+        blocks: Sequence[Block],
+        saved: Sequence[Piece] = (),
     ) -> None:
-        self.request, self.job, self.engine, self.block = request, job, engine, block
+        self.request, self.job, self.engine = request, job, engine
         self.page, state = 0, None
-        if saved is not None:
+        if saved:
             names, structure = leaf_names(job.traced.state), jax.tree.structure(job.traced.state)
-            self.page, state = (
-                saved.page,
-                jax.tree.unflatten(structure, map(saved.arrays.get, names)),
-            )
-        self.inputs = job.inputs(np.arange(block.start, block.stop))
+            leaves = (np.concatenate([piece.arrays[name] for piece in saved]) for name in names)
+            self.page, state = saved[0].page, jax.tree.unflatten(structure, leaves)
+        edges = itertools.pairwise(itertools.accumulate((x.size for x in blocks), initial=0))
+        self.rows = {x.number: slice(*edge) for x, edge in zip(blocks, edges, strict=True)}
+        self.numbers = np.concatenate([np.arange(block.start, block.stop) for block in blocks])
+        self.inputs = job.inputs(self.numbers)
         self.batch = engine.batch(job.shared, self.inputs, state)
         recorder = request.recorder
         self.slots = job.traced.slots if recorder.names else MAX_STEPS
@@ -75,7 +85,7 @@ class BlockRun:
         self.may_be_endless = guarded and not request.marks_failures
 
     def pieces(self, stop: threading.Event, snapshots: bool = False) -> Iterator[Piece]:
-        """Run until the block ends, fails or is told to stop."""
+        """Run until the blocks end, fail or are told to stop."""
         budget, last_snapshot = self.request.budget, time.monotonic()
         while True:
             first = self.page * self.slots
@@ -95,17 +105,17 @@ class BlockRun:
             stopping = stop.is_set()
             if snapshots and (stopping or time.monotonic() - last_snapshot > SNAPSHOT_SECONDS):
                 leaves = map(np.array, jax.tree.leaves(run))
-                yield self._piece(Kind.STATE, dict(zip(leaf_names(run), leaves, strict=True)))
+                yield from self._split(Kind.STATE, dict(zip(leaf_names(run), leaves, strict=True)))
                 last_snapshot = time.monotonic()
             if stopping:
                 break
             if page_is_full:
-                yield self._piece(Kind.PAGE, jax.tree.map(np.array, self._records(run)))
-                self.page += 1
-            done = np.where(over, budget.amount, spent).sum(dtype=float) / budget.amount
-            yield self._piece(
-                Kind.PROGRESS, {"runs": done, "steps": run.tally.steps.sum(dtype=float)}
-            )
+                yield from self._pages(Kind.PAGE, run, copy=True)
+            done = np.where(over, budget.amount, spent) / budget.amount
+            for piece in self._split(Kind.PROGRESS, {"runs": done, "steps": run.tally.steps}):
+                yield piece._replace(
+                    arrays={k: x.sum(dtype=float) for k, x in piece.arrays.items()}
+                )
         yield from self._last_pieces(run, faults, over, problem)
 
     def _last_pieces(
@@ -123,25 +133,29 @@ class BlockRun:
         if request.recorder.reduce and not whole:
             return
         if request.recorder.names:
-            yield self._piece(Kind.PAGE if whole else Kind.LAST_PAGE, self._records(run))
-            self.page += 1
+            yield from self._pages(Kind.PAGE if whole else Kind.LAST_PAGE, run)
         outcome |= {"finished": finished, "fault": faults.astype(np.int8)}
-        yield self._piece(Kind.END if whole else Kind.STOPPED, outcome)
+        yield from self._split(Kind.END if whole else Kind.STOPPED, outcome)
 
-    def _piece(self, kind: Kind, arrays: dict[str, Any]) -> Piece:
-        return Piece(kind, arrays, self.block.number, self.page)
+    def _split(self, kind: Kind, arrays: dict[str, Any]) -> Iterator[Piece]:
+        for number, rows in self.rows.items():
+            yield Piece(kind, {name: x[rows] for name, x in arrays.items()}, number, self.page)
 
-    def _records(self, run: Run) -> dict[str, np.ndarray]:
+    def _pages(self, kind: Kind, run: Run, copy: bool = False) -> Iterator[Piece]:
+        """Empty the record buffers. A `copy` outlasts the next step."""
         recorder, first = self.request.recorder, self.page * self.slots
         recorded = np.asarray(recorder.recorded(run)) - first
-        filled = max(self.points - first if self.points else int(recorded.max()), 0)
-        page: dict[str, Any] = {name: kept[:, :filled] for name, kept in run.records.items()}
-        if self.points and self.request.marks_failures and run.fault.any():
-            unreached = np.arange(min(filled, self.slots)) >= recorded[:, None]
-            page = {name: blank(x.astype(np.float32), unreached, None) for name, x in page.items()}
-        if recorder.reduce:
-            return {name: block_moments(kept, self.job.rows.count) for name, kept in page.items()}
-        return page
+        records = {name: np.asarray(kept) for name, kept in run.records.items()}
+        for number, rows in self.rows.items():
+            filled = max(self.points - first if self.points else int(recorded[rows].max()), 0)
+            page = {name: kept[rows, :filled] for name, kept in records.items()}
+            if self.points and self.request.marks_failures and run.fault[rows].any():
+                unreached = np.arange(min(filled, self.slots)) >= recorded[rows, None]
+                page = {k: blank(x.astype(np.float32), unreached, None) for k, x in page.items()}
+            if recorder.reduce:
+                page = {name: block_moments(x, self.job.rows.count) for name, x in page.items()}
+            yield Piece(kind, jax.tree.map(np.array, page) if copy else page, number, self.page)
+        self.page += 1
 
     def _problem(self, run: Run, faults: np.ndarray) -> Problem | None:
         if self.request.marks_failures or not faults.any():
@@ -164,7 +178,7 @@ class BlockRun:
         return problem and problem._replace(row=row)
 
     def _report(self, problem: Problem) -> str:
-        rows, setting = self.job.rows, (self.block.start + problem.row) % self.job.rows.count
+        rows, setting = self.job.rows, int(self.numbers[problem.row]) % self.job.rows.count
         return (
             f"{rows.describe(setting)}, run {self.inputs.run[problem.row]}, after "
             f"{problem.steps:,} steps: {cause(problem.fault, rows.agent)}. With "

@@ -52,6 +52,7 @@ class Driver:
                 self._work(results, bar)
             except ConnectionError as error:
                 self.reason, self.error = failure(str(error)), error
+        self.schema.attrs["device"] = self.plan.dispatcher.device_name
         if self.reason is None:
             return results.dataset(partial=False)
         so_far = functools.partial(results.dataset, partial=True)
@@ -106,10 +107,9 @@ class Driver:
 
     def _work(self, results: Results, bar: Progress) -> None:
         left = [block for block in results.blocks if block.number not in results.ended]
-        threads = max(engine.workers for engine in self.plan.engines)
-        with Workers(
-            left[self.hosts.index :: self.hosts.count], self._run_block, threads
-        ) as workers:
+        dispatcher = self.plan.dispatcher
+        gangs = dispatcher.gangs(left[self.hosts.index :: self.hosts.count], self.saved)
+        with Workers(gangs, self._run_gang, dispatcher.threads) as workers:
             more = bool(left)
             mishaps: list[Piece] = []
             sinks: list[Sink] = (
@@ -137,9 +137,9 @@ class Driver:
                 mishaps.append(failure(str(error)))
         return mishaps
 
-    def _run_block(self, block: Block, stop: threading.Event) -> Iterator[Piece]:
-        saved = self.saved.pop(block.number, None)
-        return self.plan.begin(block, saved).pieces(stop, snapshots=self.path is not None)
+    def _run_gang(self, gang: list[Block], stop: threading.Event) -> Iterator[Piece]:
+        saved = [self.saved.pop(block.number) for block in gang if block.number in self.saved]
+        return self.plan.dispatcher.pieces(gang, stop, saved, snapshots=self.path is not None)
 
 
 def _take(source: Iterator[Piece], size: int) -> list[Piece]:

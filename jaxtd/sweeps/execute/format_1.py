@@ -66,7 +66,8 @@ def schema_of(checkpoint: Checkpoint, request: Request, schema: Schema) -> Schem
             slots = {c: x.slots for x in schema.footprints for c in x.cells[:, 0].tolist()}
             runs = np.arange(len(request.runs))
             footprints = [Footprint(cells, runs, slots[cells[0, 0]]) for *_, cells in jobs]
-            attrs = schema.attrs | {"jaxtd_version": "0.1.0", "jax_version": "unknown"}
+            unknown = dict.fromkeys(("jax_version", "device"), "unknown")
+            attrs = schema.attrs | {"jaxtd_version": "0.1.0"} | unknown
             return dataclasses.replace(
                 schema, dims=schema.dims | axes, footprints=footprints, attrs=attrs
             )
@@ -75,9 +76,11 @@ def schema_of(checkpoint: Checkpoint, request: Request, schema: Schema) -> Schem
 
 def with_masks(end: Piece, plan: Plan, block: Block) -> Piece:
     """Return a block's end with NaN for its illegal actions."""
-    if "legal" not in plan.jobs[block.job].traced.finals:
+    job = plan.jobs[block.job]
+    if "legal" not in job.traced.finals:
         return end
-    legal = plan.begin(block).batch.finish(plan.jobs[block.job].shared)["legal"]
+    inputs = job.inputs(np.arange(block.start, block.stop))
+    legal = plan.engines[block.job].batch(job.shared, inputs).finish(job.shared)["legal"]
     return end._replace(arrays=end.arrays | {"q": np.where(legal, end.arrays["q"], np.nan)})
 
 

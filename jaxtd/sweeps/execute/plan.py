@@ -8,7 +8,8 @@ from typing import Any
 
 from jaxtd.engines.base import Engine
 from jaxtd.engines.choose import choose
-from jaxtd.sweeps.execute.blocks import BlockRun, count_blocks
+from jaxtd.sweeps.execute.blocks import count_blocks
+from jaxtd.sweeps.execute.dispatch import Dispatcher
 from jaxtd.sweeps.plan.jobs import Job
 from jaxtd.sweeps.plan.provenance import fingerprint
 from jaxtd.sweeps.plan.request import Request
@@ -24,6 +25,7 @@ class Plan:
     request: Request
     jobs: list[Job]
     engines: list[Engine]
+    dispatcher: Dispatcher
 
     @classmethod
     def make(cls, request: Request, jobs: list[Job], engine: str, device: Any) -> "Plan":
@@ -31,7 +33,7 @@ class Plan:
         largest = max(job.run_bytes for job in jobs)
         require_memory(4 * largest, "Use fewer states, features or actions", "working on one run")
         engines = [choose(j.traced.program, j.work(), engine=engine, device=device) for j in jobs]
-        return cls(request, jobs, engines)
+        return cls(request, jobs, engines, Dispatcher(request, jobs, engines, device is None))
 
     @property
     def engine_name(self) -> str:
@@ -46,9 +48,6 @@ class Plan:
         pairs = zip(self.jobs, self.engines, strict=True)
         return [count_blocks(self.request, job, engine, hosts) for job, engine in pairs]
 
-    def begin(self, block: Block, saved: Piece | None = None) -> BlockRun:
-        return BlockRun(self.request, self.jobs[block.job], self.engines[block.job], block, saved)
-
     def run_here(self, block: Block) -> Iterator[Piece]:
         """Run a block to its end, in this thread."""
-        return self.begin(block).pieces(threading.Event())
+        return self.dispatcher.pieces([block], threading.Event())

@@ -108,7 +108,7 @@ def _obstacle(
         return "which ran other values, or grouped its settings differently"
     reduce = plan.request.recorder.reduce
     for block in {block.job: block for block in finished}.values():
-        runs = block.stop - block.start if reduce else min(block.stop - block.start, RUNS_TO_REPEAT)
+        runs = block.size if reduce else min(block.size, RUNS_TO_REPEAT)
         again = plan.run_here(block._replace(stop=block.start + runs))
         ours = {(x.kind, x.page): x.arrays for x in again if x.kind != Kind.PROGRESS}
         (*_, last), saved = ours, list(_saved(checkpoint, plan, block))

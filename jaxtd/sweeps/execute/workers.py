@@ -15,18 +15,18 @@ POLL_SECONDS = 0.05
 
 
 class Workers:
-    """While open, runs blocks in order. Ctrl-C becomes a piece, so that it tears nothing."""
+    """While open, runs gangs in order. Ctrl-C becomes a piece, so that it tears nothing."""
 
     def __init__(
         self,
-        blocks: Iterable[Block],
-        run_block: Callable[[Block, threading.Event], Iterator[Piece]],
+        gangs: Iterable[list[Block]],
+        run_gang: Callable[[list[Block], threading.Event], Iterator[Piece]],
         threads: int,
     ) -> None:
         self.stop = threading.Event()
         self.error: Exception | None = None
-        self._blocks, self._run_block = collections.deque(blocks), run_block
-        self._wanted = min(threads, len(self._blocks))
+        self._gangs, self._run_gang = collections.deque(gangs), run_gang
+        self._wanted = min(threads, len(self._gangs))
         self._active = 0
         # Bounded, so that a slow disk holds the workers back before memory fills.
         self._pieces: queue.Queue[Piece | None] = queue.Queue(2 * self._wanted + 2)
@@ -71,8 +71,8 @@ class Workers:
 
     def _work(self) -> None:
         try:
-            while not self.stop.is_set() and (block := self._next_block()):
-                for piece in self._run_block(block, self.stop):
+            while not self.stop.is_set() and (gang := self._next_gang()):
+                for piece in self._run_gang(gang, self.stop):
                     self._pieces.put(piece)
         except Exception as error:
             self.error = error
@@ -80,8 +80,8 @@ class Workers:
         finally:
             self._pieces.put(None)
 
-    def _next_block(self) -> Block | None:
+    def _next_gang(self) -> list[Block] | None:
         try:
-            return self._blocks.popleft()
+            return self._gangs.popleft()
         except IndexError:
             return None

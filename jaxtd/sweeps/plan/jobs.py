@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxtd.agents.precision import takes_small_steps
 from jaxtd.core.grids import Column
-from jaxtd.engines.base import size_in_bytes
-from jaxtd.engines.choose import Work
+from jaxtd.engines.base import Work, size_in_bytes
 from jaxtd.runs import knowledge
 from jaxtd.runs.blueprint import Blueprint, Role, split
 from jaxtd.runs.programs import Inputs, Shared, Traced, Tracer

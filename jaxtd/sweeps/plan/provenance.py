@@ -21,7 +21,7 @@ CODE, VALUES, ENGINE, LIBRARY = "code", "field values", "engine", "the version o
 
 
 def attributes(request: Request) -> dict[str, Any]:
-    """Return the dataset's `attrs` but for the engine, all of them numbers or text."""
+    """Return the dataset's `attrs` but for the engine and device, all of them numbers or text."""
     budget, tables = request.budget, request.settings.tables
     envs = {rows.names.get("env"): rows for rows in tables}
     agents = {rows.names["agent"]: rows.agent for rows in tables}

@@ -13,7 +13,7 @@ from jaxtd.sweeps.results.coverage import coverage, union
 from jaxtd.sweeps.results.moments import mean_and_std, merge
 from jaxtd.sweeps.results.parts import PAIR, WITHIN_A_RUN, Pair, Part, merged_descriptions
 
-LISTED = ("engine", "jaxtd_version", "jax_version")
+LISTED = ("engine", "device", "jaxtd_version", "jax_version")
 
 
 def combine(parts: Iterable[xr.Dataset]) -> xr.Dataset:
@@ -92,7 +92,8 @@ class _Whole:
         variables = {name: (self._dims(name), self._finished(name)) for name in self.values}
         attrs = first.data.attrs | {"configuration": write_configuration(self.described)}
         for name in LISTED:
-            found = {x for part in self.parts for x in part.data.attrs[name].split("+")}
+            given = (part.data.attrs.get(name, "unknown") for part in self.parts)
+            found = {x for listed in given for x in listed.split("+")}
             attrs[name] = "+".join(sorted(found))
         whole = xr.Dataset(variables, coords, attrs)
         lone = len(labels["agent"]) == 1 and not any(part.had_agents for part in self.parts)

@@ -87,12 +87,13 @@ class Reduced:
             for name, variable in schema.per_point.items()
         }
         self.counts = np.zeros(schema.cells, np.int64)
-        self.pages: dict[int, list[Piece]] = collections.defaultdict(list)
+        self.pages: dict[int, dict[int, Piece]] = collections.defaultdict(dict)
         self.ended: dict[int, Block] = {}
         self.next = 0
 
     def add(self, block: Block, piece: Piece) -> None:
-        self.pages[block.number].append(piece)
+        # A block that goes on from an older snapshot gives some pages again.
+        self.pages[block.number][piece.page] = piece
 
     def end(self, block: Block) -> None:
         self.ended[block.number] = block
@@ -115,9 +116,9 @@ class Reduced:
         all_cells = self.schema.footprints[block.job].cells
         settings = np.arange(block.start, block.stop) % len(all_cells)
         groups = settings[: len(all_cells)]
-        counts, pages = np.bincount(settings)[groups], self.pages.pop(block.number, [])
+        counts, pages = np.bincount(settings)[groups], self.pages.pop(block.number, {})
         for cells in all_cells[groups].T:
-            for piece in pages:
+            for piece in pages.values():
                 for name, moments in piece.arrays.items():
                     curve = self.moments[name]
                     padded = pad(moments, (*moments.shape[:3], *curve.shape[3:]))

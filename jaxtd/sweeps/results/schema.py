@@ -50,6 +50,10 @@ class Block(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
 
 def cut_blocks(footprints: Sequence[Footprint], counts: Sequence[int]) -> list[Block]:
     """Return the blocks in working order. Jobs take turns, which steadies the time estimate."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtd.kernel.back.cuda.layout import THREADS
 from jaxtd.kernel.back.cuda.ptx import ptx
+from jaxtd.system.nvidia import HOW_TO_INSTALL
 
 
 class Card:
@@ -19,13 +20,14 @@ class Card:
             from cuda.bindings import driver
         except ImportError as error:
             raise ValueError(
-                "the kernel needs cuda.core on a GPU: install jaxtd[cuda], or use engine='xla'"
+                f"the kernel needs cuda.core on a GPU ({error}). {HOW_TO_INSTALL}"
             ) from error
         self.core, self.driver, self.ordinal = core, driver, ordinal
         device = self.enter()
+        self.model: str = device.name
         self.architecture = int(device.arch)
         self.processors: int = device.properties.multiprocessor_count
-        self.shared_bytes: int = device.properties.max_shared_memory_per_block_optin
+        self.shared_bytes: int = device.properties.max_shared_memory_per_multiprocessor
         self.free_bytes: int = self.call("cuMemGetInfo")[0]
 
     def enter(self) -> Any:

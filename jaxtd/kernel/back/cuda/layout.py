@@ -41,7 +41,7 @@ def require_gpu_support(traced: Lane) -> None:
 
 
 def plan(traced: Lane, shared_bytes: int) -> Placement:
-    """Lay a loop out for a card that allows a block `shared_bytes` of shared memory."""
+    """Lay a loop out for a card whose multiprocessors each have `shared_bytes` to share."""
     roots = [traced.running, *traced.roots()]
     nodes = set(everything(roots))
     written = frozenset(buffer_of(node) for node in nodes if node.op == "store")
