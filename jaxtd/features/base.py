@@ -47,6 +47,10 @@ class Features(Component):
     def active(self, observation: Array) -> Active:
         """Return as many features for any observation. An index out of range stops the run."""
 
+    def _why_outside(self, observation: Any) -> str | None:
+        """Say where an observation leaves the range, or given None what that is, if it is known."""
+        return None
+
     def for_env(self, env: Env) -> "Features":
         """Return the features to use in this problem, with any that they hold made ready too."""
 

@@ -41,7 +41,11 @@ def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr
 
     indices, x, outside = jax.device_get(jax.vmap(listed)(points))
     for first in np.flatnonzero(outside)[:1]:
-        raise ValueError(f"observation {first}, {points[first]}, is outside the features' range")
+        why = features._why_outside(points[first])
+        raise ValueError(
+            f"observation {first}, {points[first]}, is outside the features' range"
+            + (f": {why}" if why else "")
+        )
 
     x = np.ones(indices.shape, np.float32) if x is None else x
     starts = np.arange(len(points) + 1) * indices.shape[1]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxtd.core.conform import clip
+from jaxtd.core.display import holds_numbers
 from jaxtd.core.fields import checked_size, require_between
 from jaxtd.core.grids import Vary, grids_in
 from jaxtd.features.base import OUTSIDE, Active, Features
@@ -85,6 +86,20 @@ class TileCoding(Features):
             tile = jax.lax.div(shifted, np.uint32(self.tilings))
             index = index * side + (jnp.where(tile == tiles, 0, tile) if wraps else tile)
         return Active(jnp.where(inside, index.astype(jnp.int32), OUTSIDE))
+
+    def _why_outside(self, observation: Any) -> str | None:
+        if not holds_numbers(self.low, self.high):
+            return None
+        sides = [
+            "any finite number" if wraps else f"{low!s} to {high!s}"
+            for low, high, wraps in zip(self.low, self.high, self._each("wrap"), strict=True)
+        ]
+        point = np.atleast_1d(np.asarray([] if observation is None else observation, np.float32))
+        if point.shape == self.low.shape:
+            inside = (self.low <= point) & (point <= self.high)
+            for d in np.flatnonzero(~np.where(self._each("wrap"), np.isfinite(point), inside))[:1]:
+                return f"dimension {d} is {point[d]!s}, and must be {sides[d]}"
+        return ", ".join(f"dimension {d} must be {side}" for d, side in enumerate(sides))
 
     def _each(self, name: str) -> tuple[Any, ...]:
         given, dimensions = getattr(self, name), len(self.low)

@@ -1,6 +1,7 @@
 """Why a run stops before its time, and how to say so."""
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -48,14 +49,16 @@ _CAUSES = {
 }
 
 
-def cause(fault: int, agent: Any) -> str:
-    """Return what went wrong, in words."""
+def cause(fault: int, agent: Any, observe: Callable[[], Any] = lambda: None) -> str:
+    """Return what went wrong, in words. `observe` gives the run's last observation, if it can."""
     if fault in (Fault.ILLEGAL_ACTION, Fault.NON_FINITE_VALUE) and may_leave_range(agent):
         return f"{_CAUSES[Fault(fault)]}, or a schedule left its range, which for α and ε is 0 to 1"
     if fault == Fault.STATE_OUT_OF_RANGE and (features := features_of(agent)):
+        why = features._why_outside(observe())
         return (
-            f"an observation is outside the range of the {type(features).__name__}, or a row is "
-            "past num_states. Widen that range, or clip in the environment's observe"
+            f"an observation is outside the range of the {type(features).__name__}"
+            f"{f' ({why})' if why else ''}, or a row is past num_states. Widen that range, or "
+            "clip in the environment's observe"
         )
     if fault == Fault.NON_FINITE_VALUE and features_of(agent):
         return "a weight is not finite. Divide α by the number of active features, such as tilings"

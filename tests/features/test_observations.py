@@ -12,6 +12,7 @@ import jaxtd as td
 from examples import baird, cart_pole
 from examples.fourier import Fourier
 from jaxtd.features import TileCoding
+from jaxtd.runs.faults import Fault, cause
 
 CAR = td.envs.MountainCar()
 TILES = TileCoding(CAR.low, CAR.high)
@@ -72,8 +73,23 @@ def test_a_checkpoint_a_file_and_parts_hold_the_weights(tmp_path, monkeypatch):
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_leaving_the_coders_range_stops_the_run(engine):
     agent = td.Sarsa(alpha=0.05, features=TileCoding([-0.9, -0.07], CAR.high))
-    with pytest.raises(td.SweepError, match="outside the range of the TileCoding"):
+    with pytest.raises(td.SweepError, match=r"TileCoding \(dimension 0 .*be -0.9 to 0.5"):
         td.sweep(CAR, agent, episodes=20, engine=engine)
+
+
+@pytest.mark.parametrize(
+    ("point", "why"),
+    [
+        ([9, 0.3], "dimension 1 is 0.3, and must be -0.1 to 0.1"),
+        ([np.nan, 0], "dimension 0 is nan, and must be any finite number"),
+    ],
+)
+def test_the_dimension_that_is_outside_is_named(point, why):
+    tiles = TileCoding([0, -0.1], [1, 0.1], wrap=[True, False])
+    agent = td.Sarsa(alpha=0.1, features=tiles)
+    assert why in cause(Fault.STATE_OUT_OF_RANGE, agent, lambda: point)
+    with pytest.raises(ValueError, match=why):
+        td.features.values(CAR, tiles, np.zeros(tiles.num_features), [point])
 
 
 def test_a_world_of_observations_can_change():
