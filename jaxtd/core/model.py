@@ -6,8 +6,11 @@ import numpy as np
 
 from jaxtd.core.fields import require_count
 
-_TOLERANCE = 1e-5
+TOLERANCE = 1e-5
 """How far from 1 probabilities may sum. It allows for float32."""
+
+MAX_OUTCOMES = 2**28
+"""The most entries in a table shaped (state, action, outcome)."""
 
 
 class Model(NamedTuple):
@@ -47,7 +50,7 @@ def checked_model(model: Model) -> Model:
     probability = np.where(legal[..., None], probability, 0)
     _refuse(~(probability >= 0), "a probability is {}", probability)
     total = probability.sum(-1)
-    _refuse(legal & (abs(total - 1) > _TOLERANCE), "the probabilities sum to {}, not 1", total)
+    _refuse(legal & (abs(total - 1) > TOLERANCE), "the probabilities sum to {}, not 1", total)
     possible = probability > 0
     _refuse(possible & ~(abs(reward) <= np.finfo(np.float32).max), "a reward is {}", reward)
 
@@ -61,12 +64,20 @@ def checked_model(model: Model) -> Model:
         "next state {} has no legal action. Give it one, or end the episode on entering it",
         next_state,
     )
-    start = _start_probabilities(model.start, shape[0])
+    start = start_probabilities(model.start, shape[0])
     for state in np.flatnonzero(stuck & (start > 0))[:1]:
         raise ValueError(f"start: state {state} has no legal action")
     probability /= np.where(legal, total, 1)[..., None]
     parts = probability, next_state, np.where(possible, reward, 0), terminated, start, legal
     return Model(*map(np.ascontiguousarray, parts))
+
+
+def require_room(shape: tuple[int, ...]) -> None:
+    if np.prod(shape, dtype=float) > MAX_OUTCOMES:
+        raise ValueError(
+            f"a table of {shape} states, actions and outcomes has over {MAX_OUTCOMES:,} entries. "
+            "Each action takes the room of the one with the most outcomes"
+        )
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -94,14 +105,15 @@ def _expanded(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(given, shape)
 
 
-def _start_probabilities(start: Any, num_states: int) -> np.ndarray:
+def start_probabilities(start: Any, num_states: int) -> np.ndarray:
+    """Return one probability per state, from those or from one state."""
     given = as_numbers("start", start)
     if given.ndim == 0:
         state = require_count("start", np.asarray(start).item(), 0, num_states - 1)
         return (np.arange(num_states) == state).astype(np.float64)
     if given.shape != (num_states,) or not (given >= 0).all():
         raise ValueError(f"start must be one state, or {num_states} probabilities, one per state")
-    if abs(given.sum() - 1) > _TOLERANCE:
+    if abs(given.sum() - 1) > TOLERANCE:
         raise ValueError(f"start: the probabilities sum to {given.sum():.10g}, not 1")
     return given / given.sum()
 

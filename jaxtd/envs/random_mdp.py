@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxtd.core.fields import require_between, require_count
 from jaxtd.core.grids import grids_in
-from jaxtd.core.model import Model
-from jaxtd.envs.tabular import TabularMDP, require_room
+from jaxtd.core.model import Model, require_room
+from jaxtd.envs.tabular import TabularMDP
 
 
 class RandomMDP(TabularMDP):

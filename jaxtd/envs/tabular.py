@@ -1,7 +1,7 @@
 """Any finite MDP, from arrays or from lists of outcomes."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,11 +11,8 @@ from jax import Array
 from jaxtd.core import Env, Step
 from jaxtd.core.display import counted, holds_numbers
 from jaxtd.core.fields import require_count
-from jaxtd.core.model import Model, as_flags, as_numbers, checked_model
+from jaxtd.core.model import Model, as_numbers, checked_model, require_room
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
-
-MAX_OUTCOMES = 2**28
-"""The most entries in a table shaped (state, action, outcome)."""
 
 
 class TabularMDP(Env):
@@ -59,37 +56,30 @@ class TabularMDP(Env):
         transitions: Any,
         rewards: Any,
         *,
+        layout: Literal["state_first", "action_first"] | None = None,
+        pairs: Any = None,
         start: Any = 0,
         terminal: Any = (),
         legal: Any = None,
+        keep_absorbing: bool = False,
         max_episode_steps: int | None = None,
     ) -> "TabularMDP":
-        """Build from `transitions[s, a, s′]`, and `rewards[s, a]` or `rewards[s, a, s′]`.
+        """Build from `transitions[s, a, s′]`, or with `layout="action_first"` from `[a, s, s′]`.
 
-        Entering a `terminal` state (a list of states, or one boolean each) ends the episode.
+        A list of sparse matrices has one for each action. With as many states as actions, name
+        the `layout`. `rewards` is `[s]`, `[s, a]` or shaped as `transitions` is, and −infinity
+        makes an action illegal. With `pairs=(states, actions)`, both have a row for each pair.
+
+        Entering a `terminal` state (a list of states, or one boolean each) ends the episode. So
+        does entering one that is never left and pays nothing, unless `keep_absorbing` is set.
         `start` is a state or one probability per state. `legal[s, a]` is by default true
         wherever the row of `transitions` is not all zeros.
         """
-        dense = as_numbers("transitions", transitions)
-        if dense.ndim != 3 or dense.shape[0] != dense.shape[2] or not dense.size:
-            raise ValueError(
-                f"transitions must be shaped (state, action, next state), not {dense.shape}"
-            )
-        payment = as_numbers("rewards", rewards)
-        if payment.shape not in (dense.shape, dense.shape[:2]):
-            raise ValueError(
-                f"rewards must be shaped {dense.shape[:2]} or {dense.shape}, not {payment.shape}"
-            )
-        ends = _state_mask("terminal", terminal, len(dense))
-        possible = dense != 0
-        legal = possible.any(-1) if legal is None else as_flags("legal", legal, dense.shape[:2])
-        longest = max(possible.sum(-1).max(), 1)
-        next_state = np.argsort(~possible, axis=-1, stable=True)[..., :longest]
-        probability = np.take_along_axis(dense, next_state, -1)
-        payment = np.broadcast_to(np.atleast_3d(payment), dense.shape)
-        reward = np.take_along_axis(payment, next_state, -1)
-        legal = legal & ~ends[:, None]
-        model = Model(probability, next_state, reward, ends[next_state], start, legal)
+        from jaxtd.envs.arrays import read_arrays  # SciPy is slow to import.
+
+        model = read_arrays(
+            transitions, rewards, layout, pairs, start, terminal, legal, keep_absorbing
+        )
         return TabularMDP(model, max_episode_steps=max_episode_steps)
 
     @staticmethod
@@ -177,26 +167,9 @@ class TabularMDP(Env):
         return lines + super()._details()
 
 
-def require_room(shape: tuple[int, ...]) -> None:
-    if np.prod(shape, dtype=float) > MAX_OUTCOMES:
-        raise ValueError(
-            f"a table of {shape} states, actions and outcomes has over {MAX_OUTCOMES:,} entries"
-        )
-
-
 def _numbered(name: str, items: Any) -> list[tuple[int, Any]]:
     if isinstance(items, Mapping):
         return [(require_count(f"a key of {name}", key, 0), items[key]) for key in items]
     if not isinstance(items, Iterable):
         raise TypeError(f"{name} must be a list or a dict, not {items!r}")
     return list(enumerate(items))
-
-
-def _state_mask(name: str, states: Any, num_states: int) -> np.ndarray:
-    given = np.atleast_1d(list(states) if np.iterable(states) else states)
-    if given.dtype == bool:
-        return as_flags(name, given, (num_states,))
-    listed = [require_count(f"a {name} state", x, 0, num_states - 1) for x in given.tolist()]
-    if len(set(listed)) < len(listed):
-        raise ValueError(f"{name} lists a state twice. To give a mask, use True and False")
-    return np.isin(np.arange(num_states), listed)
