@@ -97,8 +97,8 @@ class Env(Component):
     def model(self) -> Model:
         """Return the exact dynamics, for `td.exact` and for recording `rms_error`."""
         raise NotImplementedError(
-            f"{type(self).__name__} has no exact model(), so there are no true values for "
-            "td.exact or rms_error. Score it by its returns, or use a problem that has a model"
+            f"{type(self).__name__} has no exact model, so there are no true values for td.exact "
+            "or rms_error. Use a problem that has one, or if the class is yours define model()"
         )
 
     def _idle_states(self) -> np.ndarray | None:
