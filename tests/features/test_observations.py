@@ -73,7 +73,9 @@ def test_a_checkpoint_a_file_and_parts_hold_the_weights(tmp_path, monkeypatch):
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_leaving_the_coders_range_stops_the_run(engine):
     agent = td.Sarsa(alpha=0.05, features=TileCoding([-0.9, -0.07], CAR.high))
-    with pytest.raises(td.SweepError, match=r"TileCoding \(dimension 0 .*be -0.9 to 0.5"):
+    with pytest.raises(
+        td.SweepError, match=r"TileCoding \(dimension 0 is -0.9\d+, and must be -0.9 to"
+    ):
         td.sweep(CAR, agent, episodes=20, engine=engine)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtd.core.keys import open_keys
 from jaxtd.engines.base import Engine, leaf_names
 from jaxtd.runs.budget import EPISODE_GUARD, MAX_STEPS, page_limits
 from jaxtd.runs.faults import cause
@@ -125,7 +126,7 @@ class BlockRun:
         finals = self.batch.finish(self.job.shared) if self.job.traced.finals else {}
         outcome, faults = conclude(run, finals, faults)
         if problem := problem or self._problem(run, faults):
-            yield failure(self._report(problem))
+            yield failure(self._report(problem, run))
         finished = over if request.marks_failures else over & (faults == 0)
         if (self.page + 1) * self.slots < (self.points or 0):
             finished = np.zeros_like(over)
@@ -177,10 +178,16 @@ class BlockRun:
         problem = self._problem(batch.state(), batch.state().fault)
         return problem and problem._replace(row=row)
 
-    def _report(self, problem: Problem) -> str:
+    def _report(self, problem: Problem, run: Run) -> str:
         rows, setting = self.job.rows, int(self.numbers[problem.row]) % self.job.rows.count
+
+        def observe() -> Any:
+            state = open_keys(jax.tree.map(lambda leaf: leaf[problem.row], run.state))
+            own = rows.for_run(int(self.inputs.run[problem.row])) if rows.per_run else rows
+            return own.setting(setting)[0].as_of(problem.steps).observe(jax.device_put(state))
+
         return (
             f"{rows.describe(setting)}, run {self.inputs.run[problem.row]}, after "
-            f"{problem.steps:,} steps: {cause(problem.fault, rows.agent)}. With "
+            f"{problem.steps:,} steps: {cause(problem.fault, rows.agent, observe)}. With "
             'on_failure="mark", such a run is marked and the rest go on'
         )
