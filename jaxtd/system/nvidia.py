@@ -5,7 +5,7 @@ import os
 
 import jax
 
-HOW_TO_INSTALL = "Install jaxtd[cuda13], or jaxtd[cuda12] if nvidia-smi shows CUDA 12"
+HOW_TO_INSTALL = "Install jaxtd[cuda13] or jaxtd[cuda12], to match JAX's plugin or else the driver"
 
 
 def may_have_card() -> bool:
