@@ -54,3 +54,4 @@ from .sweeps.plan.settings import per_run as per_run
 from .sweeps.replays import replay as replay
 from .sweeps.results.combining import combine as combine
 from .sweeps.results.files import save as save
+from .sweeps.snapshots import snapshots as snapshots

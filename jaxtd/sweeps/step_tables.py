@@ -31,9 +31,10 @@ def plan_steps(
     finals: tuple[str, ...] = (),
     engine: str = "auto",
     device: Any = None,
+    every: int = 1,
 ) -> Plan:
     """Return a plan that lists the steps of one setting. A run that fails stops there."""
-    recorder = Recorder(tuple((x, STEP_COLUMNS[x]) for x in columns), finals, "steps", every=1)
+    recorder = Recorder(tuple((x, STEP_COLUMNS[x]) for x in columns), finals, "steps", every)
     request = Request(setting, budget, runs, seed, recorder, marks_failures=True)
     return Plan.make(request, make_jobs(request), engine, device)
 
