@@ -1,9 +1,11 @@
-"""Plots of sweeps and gridworlds. Each draws on `ax`, or on new axes, and returns the axes."""
+"""Plots of sweeps and gridworlds. All but `watch` draw on `ax` or new axes, and return those."""
 
+from jaxtd.plot.animation import Animation, watch
 from jaxtd.plot.grids import arrows, greedy_path, grid, path, values
 from jaxtd.plot.results import bands, heat_map, learning_curves, sensitivity
 
 __all__ = [
+    "Animation",
     "arrows",
     "bands",
     "greedy_path",
@@ -13,4 +15,5 @@ __all__ = [
     "path",
     "sensitivity",
     "values",
+    "watch",
 ]

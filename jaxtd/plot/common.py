@@ -54,7 +54,7 @@ def add_colorbar(ax: Axes, image: ScalarMappable, label: str) -> None:
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label=label)
 
 
-def ink_on(image: ScalarMappable, value: float) -> str:
-    """Return a text colour that can be read on the colour of `value`."""
-    red, green, blue, _ = image.to_rgba(np.array([value]))[0]
-    return "black" if 0.3 * red + 0.6 * green + 0.1 * blue > 0.5 else "white"
+def ink_on(image: ScalarMappable, values: np.ndarray) -> np.ndarray:
+    """Return a text colour that can be read on the colour of each of `values`."""
+    brightness = image.to_rgba(values)[..., :3] @ [0.3, 0.6, 0.1]
+    return np.where(brightness > 0.5, "black", "white")

@@ -44,14 +44,13 @@ def grid(env: Any, *, ax: Axes | None = None) -> Axes:
 def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
     """Colour each cell by V, or by the best of its Q. `style` goes to `imshow`."""
     given = _table(env, table, (env.num_states,), (env.num_states, env.num_actions))
-    best = np.fmax.reduce(given, axis=1) if given.ndim == 2 else given
-    cells = np.where(_occupiable(env), best, np.nan).reshape(env.shape)
+    cells = cell_values(env, given)
     ax = grid(env, ax=ax)
     image = ax.imshow(cells, **styled(style, zorder=0))
     if max(env.shape) <= MOST_LABELLED_COLUMNS:
+        inks = ink_on(image, cells)
         for row, column in np.argwhere(np.isfinite(cells)):
-            value = cells[row, column]
-            ink = ink_on(image, value)
+            value, ink = cells[row, column], inks[row, column]
             ax.text(column, row + 0.46, f"{value:.3g}", ha="center", va="bottom", size=7, c=ink)
     add_colorbar(ax, image, "value")
     return ax
@@ -60,11 +59,9 @@ def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) 
 def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
     """Draw every best action of Q, or of a table of probabilities. Staying put is a dot."""
     table = _table(env, q, (env.num_states, env.num_actions))
-    best = table == np.fmax.reduce(table, axis=1, keepdims=True)
-    states, actions = np.nonzero(best & _occupiable(env)[:, None])
+    states, actions = np.nonzero(best_actions(env, table))
     rows, columns = np.divmod(states, env.shape[1])
-    moves = np.asarray(env.moves, float)[actions]
-    down, right = (0.29 * moves / np.maximum(np.hypot(*moves.T), 1)[:, None]).T
+    down, right = 0.29 * headings(env)[actions].T
     ax = grid(env, ax=ax)
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04}
     look = styled(style, zorder=2, edgecolor="white", linewidth=0.3, **in_cells)
@@ -103,6 +100,23 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
         ended = bool(model.terminated[taken][model.next_state[taken] == likeliest].all())
         states.append(int(likeliest))
     return states
+
+
+def cell_values(env: Any, table: np.ndarray) -> np.ndarray:
+    """Return V or the best of Q, shaped as the grid, with NaN where the agent never stands."""
+    best = np.fmax.reduce(table, axis=1) if table.ndim == 2 else table
+    return np.where(_occupiable(env), best, np.nan).reshape(env.shape)
+
+
+def best_actions(env: Any, q: np.ndarray) -> np.ndarray:
+    """Return a mask shaped (state, action)."""
+    return (q == np.fmax.reduce(q, axis=1, keepdims=True)) & _occupiable(env)[:, None]
+
+
+def headings(env: Any) -> np.ndarray:
+    """Return each action's direction, down and right, of length 1 or 0."""
+    moves = np.asarray(env.moves, float)
+    return moves / np.maximum(np.hypot(*moves.T), 1)[:, None]
 
 
 def _shape(env: Any) -> tuple[int, int]:

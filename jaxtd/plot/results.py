@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.legend import Legend
 
 from jaxtd import stats
 from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled, words
 from jaxtd.plot.gaps import NOT_VARIED, mark_missing, mark_missing_cells, with_own_place
+from jaxtd.plot.legends import legend_beside
 from jaxtd.stats import labels
 
 MOST_LINES = 60
@@ -53,8 +53,7 @@ def bands(summary: xr.Dataset, x: str, *, ax: Axes | None = None, **style: Any) 
             )
         _draw(ax, one, x, ", ".join(names), look, apart=along != x and not flat)
     ax.set_xlabel(words(x))
-    if ax.get_legend_handles_labels()[0]:
-        _legend(ax)
+    legend_beside(ax)
     return ax
 
 
@@ -126,9 +125,9 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
         axis.set_label_text(words(dim))
     mark_missing_cells(ax, cells["missing"].values > 0)
     if mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12:
+        inks = ink_on(image, mean.values)
         for row, column in np.argwhere(np.isfinite(mean.values)):
-            value = mean.values[row, column]
-            ink = ink_on(image, value)
+            value, ink = mean.values[row, column], inks[row, column]
             ax.text(column, row, f"{value:.3g}", ha="center", va="center", size="small", c=ink)
     add_colorbar(ax, image, words(score.name))
     return ax
@@ -149,13 +148,3 @@ def _require_dims(data: xr.Dataset | xr.DataArray, *dims: str) -> None:
 
 def _setting(dim: Any, value: Any) -> str:
     return literal(value) if isinstance(value, str) else f"{words(dim)} = {literal(value)}"
-
-
-def _legend(ax: Axes) -> Legend:
-    entries = len(ax.get_legend_handles_labels()[0])
-    if entries <= LINES_PER_DASH:
-        return ax.legend(frameon=False)
-    columns = -(-entries // 30)
-    return ax.legend(
-        frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns
-    )

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+from legend_check import covered
 
 from jaxtd import figures
 from jaxtd.figures import figure_6_3
@@ -40,7 +41,7 @@ def assert_agrees(rows, expected, *, their_runs, reading=0.0):
 @pytest.mark.parametrize("name", [name for name in figures.FIGURES if name != "6.3"])
 def test_every_figure_draws_and_has_complete_numbers(name):
     figure, table = made(name)
-    figure.draw_without_rendering()
+    assert not covered(figure)
     assert all(ax.has_data() for ax in figure.axes)
     assert "QUICK" not in figure.get_supxlabel()
     # Runs that overflow leave no mean.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import xarray as xr
+from legend_check import covered
 from matplotlib.figure import Figure
 
 import jaxtd as td
@@ -53,6 +54,22 @@ def test_learning_curves_follow_the_budget():
     ds = td.sweep(env, agent, steps=1_000, runs=5, max_episode_steps=50)
     td.plot.learning_curves(ds, ax=by_step)
     assert (by_step.get_xlabel(), by_step.lines[0].get_xdata()[-1]) == ("step", 1_000)
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+@pytest.mark.parametrize(("panels", "agents"), [(1, 1), (1, 9), (3, 2)])
+def test_legends_are_whole_and_cover_nothing(layout, panels, agents):
+    figure = Figure(layout=layout)
+    score = scores(agent=[f"Expected Sarsa {k}" for k in range(agents)], alpha=range(30))
+    for ax in figure.subplots(1, panels, squeeze=False).flat:
+        td.plot.sensitivity(score, ax=ax)
+        width = ax.bbox.width
+        td.plot.sensitivity(-score, ax=ax).set_ylim(-0.3, 0.3)
+        assert ax.bbox.width == pytest.approx(width)
+    assert not covered(figure)
+    assert ax.get_legend().get_window_extent().x1 <= figure.bbox.x1
+    ax.legend(loc="center")
+    assert covered(figure)
 
 
 def test_names_stay_text(ax):

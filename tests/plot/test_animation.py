@@ -1,0 +1,107 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib import colormaps
+from PIL import Image, ImageSequence
+
+import jaxtd as td
+from jaxtd.plot.frames import LARGEST_CELL as CELL
+from jaxtd.plot.frames import LEFT, TOP
+from jaxtd.plot.scenes import choose_steps
+
+ROOM = td.envs.GridWorld("S..\n.#.\n..G")
+RED = (255, 59, 48)
+
+
+def cells(animation, shape=(3, 3)):
+    """Return pixels shaped (frame, state, y, x, colour)."""
+    frames = ImageSequence.all_frames(Image.open(io.BytesIO(animation.gif)))
+    rows, columns = shape
+    pixels = np.array([frame.convert("RGB") for frame in frames], int)
+    board = pixels[:, TOP : TOP + rows * CELL, LEFT : LEFT + columns * CELL]
+    by_cell = board.reshape(len(frames), rows, CELL, columns, CELL, 3).swapaxes(2, 3)
+    return by_cell.reshape(len(frames), -1, CELL, CELL, 3)
+
+
+def at(pixels, down, right):
+    """Return the colour at an offset from the middle of a cell, in cells."""
+    return pixels[..., int(CELL * (0.5 + down)), int(CELL * (0.5 + right)), :]
+
+
+def test_the_agent_walks_as_in_the_replay():
+    agent, call = td.QLearning(alpha=0.5), {"steps": 60, "seed": 3, "run": 2}
+    disc = (at(cells(td.plot.watch(ROOM, agent, **call)), 0.08, 0.08) == RED).all(-1)
+    assert (disc.sum(1) == 1).all()
+    np.testing.assert_array_equal(disc.argmax(1), td.replay(ROOM, agent, **call).next_state)
+
+
+def test_the_last_frame_has_the_optimal_arrows():
+    env = td.envs.GridWorld("S..\n##.\nG..")
+    last = cells(td.plot.watch(env, td.QLearning(alpha=1, epsilon=0.5), episodes=200))[-1]
+    heads = np.stack([at(last, *(0.19 * move)) for move in env.moves], 1)
+    inked = (heads == 0).all(-1) | (heads == 255).all(-1)
+    up, right, down, left = range(4)
+    for state, action in {0: right, 1: right, 2: down, 5: down, 8: left, 7: left}.items():
+        assert np.flatnonzero(inked[state]).tolist() == [action]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        td.SarsaLambda(alpha=0.3),
+        td.DynaQ(alpha=0.3, planning_steps=3),
+        td.DoubleQLearning(alpha=0.3),
+        td.MonteCarlo(alpha=0.3),
+    ],
+    ids=lambda agent: type(agent).__name__,
+)
+def test_colours_are_the_values_that_the_run_has_learned(agent):
+    animation = td.plot.watch(ROOM, agent, steps=100)
+    tables = td.snapshots(ROOM, agent, range(1, 101))[agent.table]
+    floor = [0, 1, 2, 3, 5, 6, 7]
+    values = (tables.max("action") if agent.table == "q" else tables).values[:, floor]
+    assert np.ptp(values[-1]) > 0
+    expected = colormaps["viridis"]((values - values.min()) / np.ptp(values), bytes=True)
+    np.testing.assert_allclose(
+        at(cells(animation), -0.35, 0.35)[:, floor], expected[..., :3], atol=9
+    )
+
+
+def test_a_wall_moves_when_the_world_switches():
+    env = td.envs.Switching(td.envs.GridWorld("S#.\n..G"), td.envs.GridWorld("S.#\n..G"), at_step=5)
+    agent = td.Sarsa(alpha=0.5, features=td.features.Aggregation(3))
+    corners = at(cells(td.plot.watch(env, agent, steps=8), (2, 3)), -0.35, 0.35)
+    walls = (abs(corners - 64) < 8).all(-1)
+    assert walls.argmax(1).tolist() == [1] * 5 + [2] * 3
+
+
+@pytest.mark.parametrize(
+    ("lengths", "total"),
+    [([20] * 10**6, 2 * 10**7), ([], 10**9), ([10**6], 10**6), ([1] * 201, 201), ([3], 5_000)],
+    ids=["many", "endless", "one", "instant", "stuck"],
+)
+def test_any_run_is_a_short_film_from_its_first_step_to_its_last(lengths, total):
+    steps = choose_steps(np.array(lengths, np.int32), total)
+    assert (steps[0], steps[-1]) == (1, total)
+    assert (np.diff(steps) > 0).all()
+    assert 20 < len(steps) <= 270
+
+
+def test_a_long_run_ends_with_its_whole_last_episode():
+    assert choose_steps(np.array([500] * 99 + [17]), 49_517)[-17:].tolist() == [
+        *range(49_501, 49_518)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "alpha", "cause"),
+    [
+        (td.envs.RandomWalk(), 0.5, "RandomWalk has no grid"),
+        (ROOM, td.vary([0.1, 0.5]), "one setting"),
+        (td.envs.GridWorld("S#G"), 0.5, "endless episode"),
+    ],
+)
+def test_mistakes_are_named(env, alpha, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        td.plot.watch(env, td.QLearning(alpha=alpha), episodes=3)
