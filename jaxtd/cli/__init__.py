@@ -3,16 +3,20 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+import jaxtd as td
 from jaxtd import figures
-from jaxtd.cli.agents import POLICIES, build_agents
+from jaxtd.cli import options
+from jaxtd.cli.agents import FIELDS, build_agents, grid_sizes
 from jaxtd.cli.interrupts import leave, on_ctrl_c
-from jaxtd.cli.output import require_writable
+from jaxtd.cli.output import claim_name, require_writable
 from jaxtd.cli.parsing import ENVIRONMENTS, build_env
+
+WATCHED_EPISODES = 500
 
 app = typer.Typer(
     help="Temporal-difference learning: the figures of Sutton and Barto, and your own sweeps.",
@@ -21,18 +25,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Folder = Annotated[Path, Option(metavar="DIR", help="The folder to write in.")]
-Texts = list[str] | None
-
-
-def _field(text: str, metavar: str = "GRID") -> Any:
-    return Option(metavar=metavar, help=text)
-
 
 @app.command()
 def figure(
     name: Annotated[str, Argument(help="A figure such as 6.3, or 'all', or 'list'.")],
-    out: Folder = Path("out"),
+    out: options.Folder = Path("out"),
     quick: Annotated[bool, Option("--quick", help="Use fewer runs, and say so.")] = False,
 ) -> None:
     """Compute a figure of the book, as a PNG and a CSV."""
@@ -48,6 +45,7 @@ def figure(
 
 @app.command()
 def sweep(
+    context: typer.Context,
     env: Annotated[
         str, Argument(help=f"A Gymnasium id, a map file, or one of: {', '.join(ENVIRONMENTS)}.")
     ],
@@ -55,34 +53,27 @@ def sweep(
         list[str],
         Option(metavar="NAMES", help="Such as sarsa,q-learning or td0: any agent of the library."),
     ],
-    alpha: Annotated[list[str], _field("The step size.")],
-    epsilon: Annotated[Texts, _field("The chance of exploring; 0.1 by default.")] = None,
-    gamma: Annotated[Texts, _field("The discount; 1 by default.")] = None,
-    initial_value: Annotated[Texts, _field("What the table starts at; 0 by default.")] = None,
-    n: Annotated[Texts, _field("The steps of an n-step method; 4 by default.")] = None,
-    lam: Annotated[Texts, _field("The decay of traces; 0.8 by default.")] = None,
-    trace: Annotated[Texts, _field("accumulating or replacing.", "NAMES")] = None,
-    planning_steps: Annotated[Texts, _field("Dyna's for each real step; 50 by default.")] = None,
-    kappa: Annotated[Texts, _field("The bonus of Dyna-Q+; 0 by default.")] = None,
-    tables: Annotated[Texts, _field("Maxmin's number of tables; 4 by default.")] = None,
-    beta: Annotated[Texts, _field("The reward rate's step size; 0.01 by default.")] = None,
-    first_visit: Annotated[Texts, _field("true or false, for Monte Carlo.", "NAMES")] = None,
-    policy: Annotated[
-        Texts, _field(f"The behaviour, such as ucb=1,2: {', '.join(POLICIES)}.", "NAME[=GRID]")
-    ] = None,
-    target_policy: Annotated[Texts, _field("The policy to learn about.", "NAME[=GRID]")] = None,
-    features: Annotated[
-        Texts, _field("tiles=TILINGSxTILES or groups=COUNT, in place of a table.", "NAME=SIZE")
-    ] = None,
-    env_option: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=VALUE", help="An argument of the environment. Can be repeated."),
-    ] = None,
-    episodes: Annotated[int | None, Option(help="Episodes in a run.")] = None,
-    steps: Annotated[int | None, Option(help="Steps in a run, in place of --episodes.")] = None,
-    runs: Annotated[int, Option(min=2, help="Runs of each setting.")] = 100,
-    seed: Annotated[int, Option(help="The same seed gives the same results.")] = 0,
-    max_episode_steps: Annotated[int | None, Option(help="The time limit of an episode.")] = None,
+    alpha: options.Alpha,
+    epsilon: options.Epsilon = None,
+    gamma: options.Gamma = None,
+    initial_value: options.InitialValue = None,
+    n: options.N = None,
+    lam: options.Lam = None,
+    trace: options.Trace = None,
+    planning_steps: options.PlanningSteps = None,
+    kappa: options.Kappa = None,
+    tables: options.Tables = None,
+    beta: options.Beta = None,
+    first_visit: options.FirstVisit = None,
+    policy: options.Policy = None,
+    target_policy: options.TargetPolicy = None,
+    features: options.Features = None,
+    env_option: options.EnvOption = None,
+    episodes: options.Episodes = None,
+    steps: options.Steps = None,
+    runs: Annotated[int, Option(min=1, help="Runs of each setting.")] = 100,
+    seed: options.Seed = 0,
+    max_episode_steps: options.TimeLimit = None,
     record: Annotated[
         list[str] | None,
         Option(metavar="NAMES", help="What to keep for every run, such as episode_return or q."),
@@ -98,7 +89,7 @@ def sweep(
     checkpoint: Annotated[
         Path | None, Option(help="Keep progress here, and resume from it.")
     ] = None,
-    out: Folder = Path("out"),
+    out: options.Folder = Path("out"),
 ) -> None:
     """Run agents over grids of settings, and report the best.
 
@@ -109,12 +100,7 @@ def sweep(
     if (episodes is None) == (steps is None):
         raise ValueError("give either --episodes or --steps")
     problem = build_env(env, env_option or [])
-    agents = build_agents(
-        agent, problem, alpha=alpha, epsilon=epsilon, gamma=gamma, initial_value=initial_value,
-        n=n, lam=lam, trace=trace, planning_steps=planning_steps, kappa=kappa, tables=tables,
-        beta=beta, first_visit=first_visit, policy=policy, target_policy=target_policy,
-        features=features,
-    )  # fmt: skip
+    agents = build_agents(agent, problem, **{name: context.params[name] for name in FIELDS})
     require_writable(out)
 
     from jaxtd.cli.report import run_and_report
@@ -136,6 +122,64 @@ def sweep(
         device=device,
         checkpoint=checkpoint,
     )
+
+
+@app.command()
+def watch(
+    context: typer.Context,
+    env: Annotated[
+        str, Argument(help="A map file, or cliff-walking, windy-gridworld or dyna-maze.")
+    ],
+    agent: Annotated[str, Option(metavar="NAME", help="Such as sarsa, dyna-q or td0.")],
+    alpha: options.Alpha = ["0.1"],  # noqa: B006
+    epsilon: options.Epsilon = None,
+    gamma: options.Gamma = None,
+    initial_value: options.InitialValue = None,
+    n: options.N = None,
+    lam: options.Lam = None,
+    trace: options.Trace = None,
+    planning_steps: options.PlanningSteps = None,
+    kappa: options.Kappa = None,
+    tables: options.Tables = None,
+    beta: options.Beta = None,
+    first_visit: options.FirstVisit = None,
+    policy: options.Policy = None,
+    target_policy: options.TargetPolicy = None,
+    features: options.Features = None,
+    env_option: options.EnvOption = None,
+    episodes: options.Episodes = None,
+    steps: options.Steps = None,
+    run: Annotated[int, Option(help="Which of a sweep's runs to show.")] = 0,
+    seed: options.Seed = 0,
+    max_episode_steps: options.TimeLimit = None,
+    out: Annotated[
+        Path, Option(metavar="PATH", help="The folder to write in, or a file ending in .gif.")
+    ] = Path("out"),
+) -> None:
+    """Animate one run learning on a grid, as a GIF.
+
+    Each GRID is one number here. A run has 500 episodes by default. It goes in
+    watch.gif, or in watch-2.gif and so on if that exists.
+    """
+    if episodes is not None and steps is not None:
+        raise ValueError("give either --episodes or --steps")
+    episodes = WATCHED_EPISODES if episodes is None and steps is None else episodes
+    fields = {name: context.params[name] for name in FIELDS}
+    problem = build_env(env, env_option or [])
+    agents = build_agents([agent], problem, **fields)
+    if len(agents) > 1 or grid_sizes(problem, agents):
+        raise ValueError("watch shows one run: give one agent, and one value for each option")
+    ((name, learner),) = agents.items()
+    named = out.suffix.lower() == ".gif"
+    require_writable(out.parent if named else out, [out] * named)
+
+    animation = td.plot.watch(
+        problem, learner, episodes=episodes, steps=steps, run=run, seed=seed,
+        max_episode_steps=max_episode_steps, title=f"{name} on {Path(env).name}",
+    )  # fmt: skip
+    file = out if named else claim_name(out, "watch", [".gif"])
+    animation.save(file)
+    print(f"Wrote {file}: {animation.steps[-1]:,} steps in {len(animation.steps):,} frames")
 
 
 def main(args: Sequence[str] | None = None) -> int:

@@ -11,6 +11,11 @@ from jaxtd.cli.parsing import find_name, number_or_axis, option_value, split_nam
 
 WORDS = "trace", "first_visit"
 POLICY_FIELDS = "policy", "target_policy"
+FIELDS = (
+    "alpha", "epsilon", "gamma", "initial_value", "n", "lam", "trace", "planning_steps", "kappa",
+    "tables", "beta", "first_visit", "policy", "target_policy", "features",
+)  # fmt: skip
+"""The options that set a field of an agent."""
 POLICIES = {
     "uniform": "Uniform",
     "greedy": "Greedy",
@@ -49,6 +54,14 @@ def build_agents(names: list[str], env: Any = None, **given: list[str] | None) -
             fields = {field: choices[field][word] for field, word in chosen.items()}
             agents[" ".join([name, *marks])] = kind(**fields)
     return agents
+
+
+def grid_sizes(env: Any, agents: dict[str, Any]) -> list[int]:
+    """Return the number of values in each grid."""
+    import jax
+
+    grids = (leaf for leaf in jax.tree.leaves((env, agents)) if hasattr(leaf, "labels"))
+    return list({grid.origin: len(grid.labels) for grid in grids}.values())
 
 
 def _kinds(names: list[str]) -> dict[str, Any]:

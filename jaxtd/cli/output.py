@@ -2,10 +2,8 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-SUFFIXES = (".nc", ".csv", ".png")
 
 
 def require_writable(folder: Path, files: Iterable[Path] = ()) -> None:
@@ -19,15 +17,15 @@ def require_writable(folder: Path, files: Iterable[Path] = ()) -> None:
         raise OSError(f"--out: cannot write in {folder}: {error}") from error
 
 
-def claim_name(folder: Path) -> Path:
+def claim_name(folder: Path, stem: str, suffixes: Sequence[str]) -> Path:
     """Create and return sweep.nc, or sweep-2.nc and so on: a name that no result has yet."""
     for number in itertools.count(1):
-        file = folder / ("sweep.nc" if number == 1 else f"sweep-{number}.nc")
-        if any(file.with_suffix(suffix).exists() for suffix in SUFFIXES):
+        file = folder / f"{stem if number == 1 else f'{stem}-{number}'}{suffixes[0]}"
+        if any(file.with_suffix(suffix).exists() for suffix in suffixes):
             continue
         try:
             file.touch(exist_ok=False)
-        except FileExistsError:  # Another sweep ended at the same moment.
+        except FileExistsError:  # Another command ended at the same moment.
             continue
         break
     return file

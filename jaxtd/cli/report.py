@@ -6,12 +6,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 import jaxtd as td
+from jaxtd.cli.agents import grid_sizes
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import claim_name
 from jaxtd.cli.parsing import split_names
@@ -29,7 +29,14 @@ def run_and_report(
 ) -> None:
     """Run `td.sweep` with `options`, and write its dataset, table and plot in `out`."""
     first = next(iter(agents.values()))
-    predicts, learned = first.table == "v", "weights" if first.features else "v"
+    predicts, learned = first.table == "v", "weights" if first.features else first.table
+    if predicts and type(env).model is td.Env.model:
+        raise ValueError(
+            f"--agent: prediction is scored against exact values, and {title} has none. Choose a "
+            "control agent such as sarsa, or a problem such as random-walk. In Python, td.sweep "
+            "runs it unscored"
+        )
+    mapped = options["runs"] == 1 and hasattr(env, "walls") and not first.features
     names = split_names(record)
     if not names:
         by_step = ["reward"] * (options["steps"] is not None)
@@ -38,8 +45,9 @@ def run_and_report(
             options["every"] = _affordable_stride(
                 env, agents, options["episodes"], options["steps"]
             )
-    kept = tuple(dict.fromkeys([*names, *([learned, "final_rms_error"] if predicts else [])]))
-    ds = _sweep(out, env, agents, record=kept, reduce=not record, **options)
+    finals = [learned] * (predicts or mapped) + ["final_rms_error"] * predicts
+    kept, reduce = tuple(dict.fromkeys(names + finals)), not record and options["runs"] > 1
+    ds = _sweep(out, env, agents, record=kept, reduce=reduce, **options)
 
     # Saved first, so that nothing that goes wrong below can cost the results.
     file = _save(ds, out)
@@ -51,7 +59,8 @@ def run_and_report(
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
         score = choose_score(ds, continuing=_never_ends(env))
         best = _print_scores(ds, score, file.with_suffix(".csv"))
-        figure = summary_plot(score.values, best.setting, title, ds if drawable else None, curve)
+        curves, world = (curve if drawable else None), (env if mapped else None)
+        figure = summary_plot(ds, score.values, best.setting, title, curves, world)
     figure.savefig(file.with_suffix(".png"), dpi=150)
     print(f"Wrote {file.with_suffix('.csv')} and {file.with_suffix('.png')}")
 
@@ -70,7 +79,11 @@ def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     table.assign(runs=ds.sizes["run"]).to_csv(csv, index=False)
     if score.reason:
         print(score.reason)
-    print(f"{score.values.name} over {ds.run.size:,} runs, with 95% intervals ({ds.engine} engine)")
+    if ds.run.size == 1:
+        basis, table = "in one run, which gives no interval", table.drop(columns=["low", "high"])
+    else:
+        basis = f"over {ds.run.size:,} runs, with 95% intervals"
+    print(f"{score.values.name} {basis} ({ds.engine} engine)")
     print(_rounded(table).to_string(index=False, max_rows=MOST_ROWS))
     if cut := int(ds.truncations.sum()):
         print(f"The time limit ended {cut:,} of {int(ds.episodes.sum()):,} episodes.")
@@ -101,12 +114,7 @@ def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
 
 def _affordable_stride(env: Any, agents: dict[str, Any], episodes: Any, steps: Any) -> int | None:
     """Return `every` for the default curves, or None for each episode."""
-    grids = {
-        leaf.origin: len(leaf.labels)
-        for leaf in jax.tree.leaves((env, agents))
-        if hasattr(leaf, "labels")
-    }
-    settings = len(agents) * math.prod(grids.values())
+    settings = len(agents) * math.prod(grid_sizes(env, agents))
     points = max(MOST_CURVE_POINTS // settings, 1)
     if steps is not None:
         return max(-(-steps // min(points, POINTS_AGAINST_STEPS)), 1)
@@ -114,7 +122,7 @@ def _affordable_stride(env: Any, agents: dict[str, Any], episodes: Any, steps: A
 
 
 def _save(ds: xr.Dataset, out: Path) -> Path:
-    file = claim_name(out)
+    file = claim_name(out, "sweep", [".nc", ".csv", ".png"])
     try:
         td.save(ds, file)
     except BaseException:

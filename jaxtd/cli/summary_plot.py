@@ -13,18 +13,30 @@ MOST_LINES = 12
 
 
 def summary_plot(
-    score: xr.DataArray, best: dict[str, Any], title: str, ds: xr.Dataset | None, curve: str
+    ds: xr.Dataset,
+    score: xr.DataArray,
+    best: dict[str, Any],
+    title: str,
+    curve: str | None,
+    world: Any = None,
 ) -> Figure:
-    """Draw the score against the varied fields and, if `ds` is given, learning curves."""
+    """Draw the score against the varied fields, and the learning curves that `curve` names.
+
+    With a gridworld, add what the best setting's first run learned there.
+    """
     varied = [str(dim) for dim in score.dims if dim not in ("agent", "run")]
     varied = [dim for dim in varied if score.sizes[dim] > 1]
     agents = score.agent.values.tolist()
     lines = score.size // score.sizes["run"]
     maps = agents if len(varied) > 1 else []
-    panels = (len(maps) or int(bool(varied) or ds is None)) + (ds is not None)
-    figure = Figure(figsize=(8, 0.5 + 4 * panels), layout="constrained")
+    panels = (len(maps) or int(bool(varied) or not curve)) + bool(curve)
+    panels += world is not None
+    figure = Figure(figsize=(9.5, 0.5 + 4 * panels), layout="constrained")
     figure.suptitle(title, parse_math=False)
     axes = figure.subplots(panels, squeeze=False)[:, 0]
+    if world is not None:
+        _draw_learned(axes[-1], world, ds, best)
+        axes = axes[:-1]
 
     if maps:
         rest = {dim: best[dim] for dim in varied[2:]}
@@ -35,7 +47,7 @@ def summary_plot(
             ax.set_title(", ".join([name, *(f"{dim} = {value:g}" for dim, value in rest.items())]))
     elif varied:
         td.plot.sensitivity(score, varied[0], ax=axes[0])
-    elif ds is None:
+    elif not curve:
         summary = td.stats.mean_interval(score).stack(setting=[...])
         reach = summary["mean"] - summary.low, summary.high - summary["mean"]
         axes[0].errorbar(agents, summary["mean"], reach, fmt="o", capsize=4)
@@ -43,7 +55,7 @@ def summary_plot(
             foot = axes[0].get_xaxis_transform()
             axes[0].text(place, 0.03, "some runs failed", ha="center", transform=foot)
         axes[0].set(xlim=(-0.5, len(agents) - 0.5), ylabel=str(score.name).replace("_", " "))
-    if ds is not None:
+    if curve:
         if lines > MOST_LINES:
             chosen = {dim: best[dim] for dim in varied}
             ds = ds.sel(chosen)
@@ -51,6 +63,16 @@ def summary_plot(
         td.plot.learning_curves(ds, curve, ax=axes[-1])
         _zoom_past_the_start(axes[-1])
     return figure
+
+
+def _draw_learned(ax: Axes, world: Any, ds: xr.Dataset, best: dict[str, Any]) -> None:
+    one = ds.sel(best)
+    one = one.isel(dict.fromkeys(one.steps.dims, 0))
+    td.plot.values(world, one["q" if "q" in one else "v"], ax=ax)
+    if "q" in one:
+        td.plot.arrows(world, one.q, ax=ax)
+    setting = (str(x) if dim == "agent" else f"{dim} = {x:g}" for dim, x in best.items())
+    ax.set_title(f"What it learned: {', '.join(setting)}")
 
 
 def _zoom_past_the_start(ax: Axes) -> None:

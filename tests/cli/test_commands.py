@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from legend_check import covered
+from matplotlib.figure import Figure
 
 import jaxtd as td
 from jaxtd.cli import main
-from jaxtd.cli.agents import build_agents, built_in_agents
+from jaxtd.cli.agents import FIELDS, build_agents, built_in_agents
 from jaxtd.cli.parsing import build_env, parse_grid
 from jaxtd.figures import FIGURES
 
@@ -57,7 +59,9 @@ def test_grids(text, grid):
     assert parse_grid("--alpha", text) == grid
 
 
-@pytest.mark.parametrize("args", [["--help"], ["sweep", "--help"], ["figure", "list"]])
+@pytest.mark.parametrize(
+    "args", [["--help"], ["sweep", "--help"], ["watch", "-h"], ["figure", "list"]]
+)
 def test_help_imports_nothing_heavy(args):
     printed, imports = python("-X", "importtime", "-m", "jaxtd", *args).communicate()
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
@@ -91,6 +95,35 @@ def test_sweep_gives_what_the_library_gives(jaxtd, tmp_path):
     assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_one_run_is_drawn(jaxtd, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    printed = jaxtd(f"{SMALL} --runs 1")
+    assert "one run" in printed and "nan" not in printed.lower()
+    run = td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=10).sel(run=0)
+    curves, learned = figures[0].axes
+    np.testing.assert_array_equal(curves.lines[0].get_ydata(), run.episode_return)
+    np.testing.assert_array_equal(
+        learned.images[-1].get_array()[:3].ravel(), run.q[:36].max(axis=1)
+    )
+    assert not covered(figures[0])
+
+
+def test_watch_writes_the_librarys_animation(jaxtd, tmp_path):
+    (tmp_path / "$x^$.txt").write_text("S.#\n..G\n")
+    command = "watch $x^$.txt --agent dyna-q --planning-steps 2 --episodes 3 --seed 4 --run 2"
+    printed = [jaxtd(command), jaxtd(command), jaxtd(f"{command} --out new/run.gif")]
+    expected = td.plot.watch(
+        td.envs.GridWorld("S.#\n..G"), td.DynaQ(alpha=0.1, planning_steps=2), episodes=3, seed=4,
+        run=2, title="dyna-q on $x^$.txt",
+    )  # fmt: skip
+    for said, file in zip(
+        printed, ["out/watch.gif", "out/watch-2.gif", "new/run.gif"], strict=True
+    ):
+        assert file in said
+        assert (tmp_path / file).read_bytes() == expected.gif
+
+
 def test_a_second_sweep_keeps_the_first(jaxtd, tmp_path):
     jaxtd(SMALL)
     first = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
@@ -118,11 +151,13 @@ def test_sweep_shapes(jaxtd, tmp_path, options, dims):
     assert (tmp_path / "out/sweep.png").exists()
 
 
-def test_every_field_of_every_agent_has_an_option(jaxtd):
-    offered = jaxtd("sweep --help").split()
+@pytest.mark.parametrize("command", ["sweep", "watch"])
+def test_every_field_of_every_agent_has_an_option(jaxtd, command):
+    offered = jaxtd(f"{command} --help").split()
     for kind in built_in_agents().values():
         for field in (x.name for x in dataclasses.fields(kind) if x.name[0] != "_"):
             assert f"--{field.replace('_', '-')}" in offered
+            assert field in FIELDS
 
 
 def test_fields_go_to_the_agents_that_have_them(jaxtd):
@@ -208,7 +243,13 @@ def test_a_gymnasium_id_keeps_its_time_limit(jaxtd):
         (f"{SMALL} --agent Sarsa", "twice"),
         (f"{SMALL} --agent td0", "prediction and control"),
         (f"{SMALL} --runs many", "--runs"),
-        (f"{SMALL} --runs 1", "--runs"),
+        (f"{SMALL} --runs 0", "--runs"),
+        ("sweep mountain-car --agent td0 --alpha 0.1 --steps 9", "mountain-car has none"),
+        ("watch random-walk --agent td0", "has no grid"),
+        ("watch cliff-walking --agent sarsa,q-learning", "one agent"),
+        ("watch cliff-walking --agent sarsa --alpha 0.1,0.5", "one value"),
+        ("watch cliff-walking --agent sarsa --steps 5 --episodes 5", "--episodes or --steps"),
+        ("watch cliff-walking --agent sarsa --out file/run.gif", "cannot write"),
         (f"{SMALL} --episodes 0", "episodes"),
         (f"{SMALL} --engine steam", "steam"),
         (f"{SMALL} --device abacus", "abacus"),
