@@ -1,5 +1,6 @@
 """The `jaxtd` command. Anything slow to import waits until a command needs it."""
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -128,7 +129,7 @@ def sweep(
 def watch(
     context: typer.Context,
     env: Annotated[
-        str, Argument(help="A map file, or cliff-walking, windy-gridworld or dyna-maze.")
+        str, Argument(help="A map file, cliff-walking, windy-gridworld, dyna-maze, or see --shape.")
     ],
     agent: Annotated[str, Option(metavar="NAME", help="Such as sarsa, dyna-q or td0.")],
     alpha: options.Alpha = ["0.1"],  # noqa: B006
@@ -152,6 +153,10 @@ def watch(
     run: Annotated[int, Option(help="Which of a sweep's runs to show.")] = 0,
     seed: options.Seed = 0,
     max_episode_steps: options.TimeLimit = None,
+    shape: Annotated[
+        str | None,
+        Option(metavar="ROWSxCOLUMNS", help="The grid of a problem with no map, as FrozenLake-v1."),
+    ] = None,
     out: Annotated[
         Path, Option(metavar="PATH", help="The folder to write in, or a file ending in .gif.")
     ] = Path("out"),
@@ -164,6 +169,9 @@ def watch(
     if episodes is not None and steps is not None:
         raise ValueError("give either --episodes or --steps")
     episodes = WATCHED_EPISODES if episodes is None and steps is None else episodes
+    sides = re.fullmatch(r"(\d+)[xX×](\d+)", shape or "")
+    if shape is not None and not sides:
+        raise ValueError(f"--shape must be rows and columns, such as 4x4, not {shape!r}")
     fields = {name: context.params[name] for name in FIELDS}
     problem = build_env(env, env_option or [])
     agents = build_agents([agent], problem, **fields)
@@ -176,6 +184,7 @@ def watch(
     animation = td.plot.watch(
         problem, learner, episodes=episodes, steps=steps, run=run, seed=seed,
         max_episode_steps=max_episode_steps, title=f"{name} on {Path(env).name}",
+        shape=(int(sides[1]), int(sides[2])) if sides else None,
     )  # fmt: skip
     file = out if named else claim_name(out, "watch", [".gif"])
     animation.save(file)

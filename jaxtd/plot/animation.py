@@ -14,7 +14,7 @@ from PIL import Image
 
 import jaxtd as td
 from jaxtd.plot.frames import Board, Move
-from jaxtd.plot.grids import cell_values
+from jaxtd.plot.layouts import Layout, layout
 from jaxtd.plot.scenes import choose_steps
 
 STEP_MS, EPISODE_END_MS, LAST_FRAME_MS = 100, 500, 3000
@@ -50,18 +50,19 @@ def watch(
     run: int = 0,
     seed: int = 0,
     max_episode_steps: int | None = None,
+    shape: tuple[int, int] | None = None,
     title: str | None = None,
 ) -> Animation:
-    """Animate one run on a gridworld: the agent, its values and its greedy actions.
+    """Animate one run on a grid: the agent, its values and its greedy actions.
 
     It is the run that `td.sweep` makes with the same arguments. A long one is shown as a few
-    stretches of steps, with the learning between them sped up.
+    stretches of steps, with the learning between them sped up. `shape` is as for `layout`.
     """
-    if not (isinstance(env, td.Env) and hasattr(env.as_of(0), "walls")):
-        raise TypeError(
-            f"{type(env).__name__} has no grid to watch. It takes a gridworld, such as the cliff "
-            "or a map of your own"
-        )
+    if not isinstance(env, td.Env):
+        raise TypeError(f"env must be a td.Env, not {env!r}")
+    first = layout(env.as_of(0), shape)
+    if len(first.places) != env.num_states:
+        raise ValueError(f"{type(env).__name__} has more states than its grid has cells")
     call: dict[str, Any] = {"seed": seed, "max_episode_steps": max_episode_steps}
     # This refuses a grid of settings before the sweep would run them all.
     td.snapshots(env, agent, [1], run=run, **call)
@@ -76,7 +77,11 @@ def watch(
         )
     chosen = choose_steps(ds["episode_length"].values, int(ds["steps"]))
     shots = td.snapshots(env, agent, chosen, run=run, engine=ds.attrs["engine"], **call)
-    frames = _frames(env, _tables(env, agent, shots), shots, title or type(agent).__name__)
+    worlds = [env.as_of(step - 1) for step in chosen.tolist()]
+    distinct = {id(world): world for world in worlds}
+    plans = {key: layout(world, shape) for key, world in distinct.items()}
+    shown, tables = [plans[id(world)] for world in worlds], _tables(env, agent, shots)
+    frames = _frames(shown, tables, shots, title or type(agent).__name__)
     ended = (shots["terminated"] | shots["truncated"]).values & _walked(chosen)
     durations = [*np.where(ended, EPISODE_END_MS, STEP_MS)[:-1].tolist(), LAST_FRAME_MS]
     return Animation(_gif(frames, durations), tuple(chosen.tolist()))
@@ -95,23 +100,23 @@ def _walked(steps: np.ndarray) -> np.ndarray:
     return np.append(True, adjacent) | np.append(adjacent, True)
 
 
-def _frames(env: Any, tables: np.ndarray, shots: xr.Dataset, title: str) -> Iterator[Image.Image]:
+def _frames(
+    plans: list[Layout], tables: np.ndarray, shots: xr.Dataset, title: str
+) -> Iterator[Image.Image]:
     rows = shots[["episode", "from_state", "next_state", "reward"]].to_dataframe().reset_index()
-    worlds = [env.as_of(step - 1) for step in rows["step"].tolist()]
-    values = list(map(cell_values, worlds, tables))
-    low, high = np.nanmin(values), np.nanmax(values)
-    distinct = {id(world): world for world in worlds}
-    boards = {key: Board(world, title, low, high) for key, world in distinct.items()}
+    values = [plan.values(table) for plan, table in zip(plans, tables, strict=True)]
+    low, high = min(map(np.nanmin, values)), max(map(np.nanmax, values))
+    boards = {plan: Board(plan, title, low, high) for plan in set(plans)}
     trail: list[Move] = []
     last = None
     walked = _walked(rows["step"].to_numpy())
-    for row, world, table, walking in zip(rows.itertuples(), worlds, tables, walked, strict=True):
+    for row, plan, table, walking in zip(rows.itertuples(), plans, tables, walked, strict=True):
         goes_on = last == (row.episode, row.step - 1)
         trail = [*(trail[1 - TRAIL_STEPS :] if goes_on else []), (row.from_state, row.next_state)]
         last = row.episode, row.step
         caption = f"episode {row.episode:,}, step {row.step:,}"
         caption += f", reward {row.reward:g}" if walking else "  ▶▶"
-        yield boards[id(world)].frame(table, caption, trail if walking else [])
+        yield boards[plan].frame(table, caption, trail if walking else [])
 
 
 def _gif(frames: Iterator[Image.Image], durations: list[int]) -> bytes:

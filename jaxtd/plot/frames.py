@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxtd.plot.common import ink_on
-from jaxtd.plot.grids import MOST_LABELLED_COLUMNS, best_actions, cell_values, grid, headings
+from jaxtd.plot.grids import MOST_LABELLED_COLUMNS, grid
+from jaxtd.plot.layouts import Layout
 
 # Sizes are in pixels.
 WIDEST, TALLEST, LEAST_WIDTH, LEAST_HEIGHT = 840, 640, 420, 140
@@ -33,19 +34,19 @@ Move = tuple[int, int]
 class Board:
     """Draws tables on one grid, with colours on a scale from `low` to `high`."""
 
-    def __init__(self, env: Any, title: str, low: float, high: float) -> None:
-        self.env = env
-        rows, columns = env.shape
+    def __init__(self, plan: Layout, title: str, low: float, high: float) -> None:
+        self.plan = plan
+        rows, columns = plan.shape
         self.cell = max(min(WIDEST // columns, TALLEST // rows, LARGEST_CELL), 1)
         span = (low, high) if low < high else (low - 1, high + 1)
         self.scale = ScalarMappable(Normalize(*span), SHADES)
         self.overlay = self._overlay(title)
-        self.arrows = [_arrow(*heading, self.cell) for heading in headings(env)]
+        self.arrows = [_arrow(down, right, self.cell) for down, right in plan.headings]
         self._marks = functools.cache(self._new_marks)
 
     def frame(self, table: np.ndarray, caption: str, trail: Sequence[Move]) -> Image.Image:
         """Draw Q or V. The agent is at the end of `trail`, and is left out if that is empty."""
-        values = cell_values(self.env, table)
+        values = self.plan.values(table)
         colours = Image.fromarray(self.scale.to_rgba(values, bytes=True))
         colours = colours.resize(self._size(), Image.Resampling.NEAREST)
         picture = Image.new("RGB", self.overlay.size, "white")
@@ -55,7 +56,7 @@ class Board:
         for move in trail:
             pen.line([self.centre(state) for state in move], AGENT, max(self.cell // 20, 1))
         if self.cell >= LEAST_CELL_WITH_ARROWS:
-            self._draw_marks(picture, table, values.ravel())
+            self._draw_marks(picture, table, values[*self.plan.places.T])
         if trail:
             pen.circle(self.centre(trail[-1][1]), max(0.2 * self.cell, 5), AGENT, "white", 2)
         pen.text((LEFT, TOP - 8), caption, "black", _font(14), anchor="ls")
@@ -66,35 +67,36 @@ class Board:
         return left + self.cell // 2, top + self.cell // 2
 
     def _corner(self, state: int) -> tuple[int, int]:
-        row, column = divmod(int(state), self.env.shape[1])
+        row, column = self.plan.places[state].tolist()
         return LEFT + column * self.cell, TOP + row * self.cell
 
     def _size(self) -> tuple[int, int]:
-        return self.env.shape[1] * self.cell, self.env.shape[0] * self.cell
+        return self.plan.shape[1] * self.cell, self.plan.shape[0] * self.cell
 
     def _overlay(self, title: str) -> Image.Image:
         """Return the map, the title and the scale, transparent elsewhere."""
         across, down = self._size()
         scale_height = max(down, LEAST_HEIGHT)
         width, height = LEFT + max(across + RIGHT, LEAST_WIDTH), TOP + scale_height + BOTTOM
-        figure = Figure((width / DPI, height / DPI), DPI, facecolor="none", layout="none")
+        figure = Figure((width / DPI, height / DPI), DPI, facecolor="none")
+        figure.set_layout_engine("none")
 
         def axes(left: int, wide: int, tall: int) -> Any:
             box = left / width, 1 - (TOP + tall) / height, wide / width, tall / height
             return figure.add_axes(box, facecolor="none")
 
-        ax = grid(self.env, ax=axes(LEFT, across, down))
+        ax = grid(self.plan, ax=axes(LEFT, across, down))
         ax.collections[0].set_visible(self.cell >= LEAST_CELL_WITH_ARROWS)
         figure.colorbar(self.scale, axes(LEFT + across + 14, 14, scale_height), label="value")
         figure.text(LEFT / width, 1 - 24 / height, title, weight="bold", parse_math=False)
         return Image.fromarray(np.array(_rendered(figure)))
 
     def _draw_marks(self, picture: Image.Image, table: np.ndarray, values: np.ndarray) -> None:
-        best = best_actions(self.env, table) if table.ndim == 2 else np.zeros((len(table), 0), bool)
+        best = self.plan.best_actions(table) if table.ndim == 2 else np.zeros((len(table), 0), bool)
         best &= ~best.all(1, keepdims=True)  # Where all actions tie, there is no preference.
-        numbered = max(self.env.shape) <= MOST_LABELLED_COLUMNS
+        numbered = max(self.plan.shape) <= MOST_LABELLED_COLUMNS
         states = np.flatnonzero(np.isfinite(values) & (numbered | best.any(1)))
-        for state, ink in zip(states, ink_on(self.scale, values[states]), strict=True):
+        for state, ink in zip(states.tolist(), ink_on(self.scale, values[states]), strict=True):
             number = _short(values[state]) if numbered else ""
             marks = self._marks(tuple(best[state].tolist()), number)
             picture.paste(str(ink), self._corner(state), marks)

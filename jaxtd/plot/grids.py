@@ -11,6 +11,7 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
 from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled
+from jaxtd.plot.layouts import layout
 
 WALL, CLIFF = "#404040", "#c8c8c8"
 MOST_LABELLED_COLUMNS = 16
@@ -19,35 +20,37 @@ MAP = "jaxtd-map"
 
 def grid(env: Any, *, ax: Axes | None = None) -> Axes:
     """Draw walls (dark), cliffs (grey), the letters of starts and ends, and the wind."""
-    rows, columns = _shape(env)
+    plan = layout(env)
+    rows, columns = plan.shape
     ax = or_new(ax)
     if any(image.get_gid() == MAP for image in ax.images):
         return ax
-    blocked = np.ma.masked_array(np.asarray(env.cliffs, int), ~(env.walls | env.cliffs))
+    blocked = np.ma.masked_array(plan.cliffs.astype(int), ~(plan.walls | plan.cliffs))
     ax.imshow(blocked, cmap=ListedColormap([WALL, CLIFF]), vmin=0, vmax=1, zorder=1, gid=MAP)
     across = [[(-0.5, y), (columns - 0.5, y)] for y in np.arange(rows + 1) - 0.5]
     down = [[(x, -0.5), (x, rows - 0.5)] for x in np.arange(columns + 1) - 0.5]
     lines = LineCollection(across + down, colors="0.6", linewidths=0.5, zorder=1.5)
     ax.add_collection(lines, autolim=False)
     halo = [withStroke(linewidth=2, foreground="white")]
-    for row, column in np.argwhere(env.starts | env.terminals):
-        letter = literal(chr(env.cells[row, column]))
+    for row, column in np.argwhere(plan.letters != ""):
+        letter = literal(plan.letters[row, column])
         ax.text(column - 0.45, row - 0.45, letter, va="top", weight="bold", path_effects=halo)
     ax.set(xticks=[], yticks=[])
     ax.tick_params(length=0)
-    if np.any(env.wind):
-        ax.set_xticks(range(columns), [str(strength) for strength in np.asarray(env.wind)])
+    if np.any(plan.wind):
+        ax.set_xticks(range(columns), [str(strength) for strength in plan.wind])
         ax.set_xlabel("upward wind")
     return ax
 
 
 def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
     """Colour each cell by V, or by the best of its Q. `style` goes to `imshow`."""
-    given = _table(env, table, (env.num_states,), (env.num_states, env.num_actions))
-    cells = cell_values(env, given)
-    ax = grid(env, ax=ax)
+    plan = layout(env)
+    states, actions = len(plan.places), len(plan.moves)
+    cells = plan.values(_table(table, (states,), (states, actions)))
+    ax = grid(plan, ax=ax)
     image = ax.imshow(cells, **styled(style, zorder=0))
-    if max(env.shape) <= MOST_LABELLED_COLUMNS:
+    if max(plan.shape) <= MOST_LABELLED_COLUMNS:
         inks = ink_on(image, cells)
         for row, column in np.argwhere(np.isfinite(cells)):
             value, ink = cells[row, column], inks[row, column]
@@ -58,11 +61,12 @@ def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) 
 
 def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Axes:
     """Draw every best action of Q, or of a table of probabilities. Staying put is a dot."""
-    table = _table(env, q, (env.num_states, env.num_actions))
-    states, actions = np.nonzero(best_actions(env, table))
-    rows, columns = np.divmod(states, env.shape[1])
-    down, right = 0.29 * headings(env)[actions].T
-    ax = grid(env, ax=ax)
+    plan = layout(env)
+    table = _table(q, (len(plan.places), len(plan.moves)))
+    states, actions = np.nonzero(plan.best_actions(table))
+    rows, columns = plan.places[states].T
+    down, right = 0.29 * plan.headings[actions].T
+    ax = grid(plan, ax=ax)
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04}
     look = styled(style, zorder=2, edgecolor="white", linewidth=0.3, **in_cells)
     ax.quiver(columns, rows, right, down, **look)
@@ -72,13 +76,14 @@ def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> A
 def path(env: Any, states: Sequence[int], *, ax: Axes | None = None, **style: Any) -> Axes:
     """Join the cells of `states` in order. `style` goes to `Axes.plot`."""
     visited = np.asarray(states)
-    count = np.prod(_shape(env))
+    plan = layout(env)
+    count = len(plan.places)
     if visited.ndim != 1 or not np.isin(visited, np.arange(count)).all():
         raise ValueError(f"states must be a flat list of whole numbers from 0 to {count - 1}")
-    rows, columns = np.divmod(visited, env.shape[1])
+    rows, columns = plan.places[visited.astype(int)].T
     if "label" in style:
         style["label"] = literal(style["label"])
-    ax = grid(env, ax=ax)
+    ax = grid(plan, ax=ax)
     ax.plot(columns, rows, **styled(style, linewidth=2.5, marker="o", markersize=5))
     return ax
 
@@ -89,7 +94,7 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
     The path ends at a goal, or at the first state that it comes to twice.
     """
     model = env.model()
-    table = _table(env, q, model.legal.shape)
+    table = _table(q, model.legal.shape)
     choices = np.where(model.legal & ~np.isnan(table), table, -np.inf).argmax(axis=1)
     states, seen, ended = [int(model.start.argmax())], set(), False
     while not ended and states[-1] not in seen:
@@ -102,41 +107,13 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
     return states
 
 
-def cell_values(env: Any, table: np.ndarray) -> np.ndarray:
-    """Return V or the best of Q, shaped as the grid, with NaN where the agent never stands."""
-    best = np.fmax.reduce(table, axis=1) if table.ndim == 2 else table
-    return np.where(_occupiable(env), best, np.nan).reshape(env.shape)
-
-
-def best_actions(env: Any, q: np.ndarray) -> np.ndarray:
-    """Return a mask shaped (state, action)."""
-    return (q == np.fmax.reduce(q, axis=1, keepdims=True)) & _occupiable(env)[:, None]
-
-
-def headings(env: Any) -> np.ndarray:
-    """Return each action's direction, down and right, of length 1 or 0."""
-    moves = np.asarray(env.moves, float)
-    return moves / np.maximum(np.hypot(*moves.T), 1)[:, None]
-
-
-def _shape(env: Any) -> tuple[int, int]:
-    if not hasattr(env, "walls"):
-        raise TypeError(f"env must be a gridworld, not {type(env).__name__}")
-    return env.shape
-
-
-def _occupiable(env: Any) -> np.ndarray:
-    _shape(env)
-    return ~(env.walls | env.cliffs | env.terminals).ravel()
-
-
-def _table(env: Any, table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
+def _table(table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
     if "feature" in getattr(table, "dims", ()):
         raise ValueError("these are weights. Turn them into values with td.features.values")
     given = np.asarray(table, float)
     if given.shape not in shapes:
         raise ValueError(
-            f"the table has shape {given.shape}, and {type(env).__name__} needs "
+            f"the table has shape {given.shape}, and this problem needs "
             f"{' or '.join(map(str, shapes))}. Choose one run with .sel(...), or take their mean"
         )
     return given

@@ -9,8 +9,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def named_columns(env: Any, columns: dict[str, np.ndarray]) -> dict[str, "pd.Categorical"]:
-    """Return `cell`, `move` and `next_cell` if the environment is a grid."""
+def named_columns(env: Any, columns: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Return a grid's `cell`, `move` and `next_cell`, or an estimate's own observations."""
+    if hasattr(env, "observations") and hasattr(env, "tries"):
+        own = np.fromiter(env.observations, object)
+        return {
+            "observation": own[columns["state"]],
+            "next_observation": own[columns["next_state"]],
+        }
     if not hasattr(env, "walls"):
         return {}
 

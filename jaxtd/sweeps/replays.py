@@ -38,7 +38,8 @@ def replay(
     is then an error if the outcome differs from the dataset's.
 
     A run that fails is listed up to its failure. On a grid, `cell` and `next_cell` are
-    (row, column), and `move` is a word such as "up".
+    (row, column), and `move` is a word such as "up". An estimated problem has its own
+    `observation` and `next_observation`.
     """
     call = {
         "episodes": episodes, "steps": steps, "seed": seed, "max_episode_steps": max_episode_steps

@@ -1,5 +1,6 @@
 import io
 
+import gymnasium
 import numpy as np
 import pytest
 from matplotlib import colormaps
@@ -66,6 +67,34 @@ def test_colours_are_the_values_that_the_run_has_learned(agent):
     np.testing.assert_allclose(
         at(cells(animation), -0.35, 0.35)[:, floor], expected[..., :3], atol=9
     )
+
+
+def test_frozen_lake_is_laid_out_as_its_own_map():
+    lake = td.envs.from_gymnasium("FrozenLake-v1")
+    plan, letters = td.plot.layout(lake, (4, 4)), gymnasium.make("FrozenLake-v1").unwrapped.desc
+    np.testing.assert_array_equal(plan.terminals, np.isin(letters, [b"H", b"G"]))
+    assert plan.moves.tolist() == [[0, -1], [1, 0], [0, 1], [-1, 0]]  # Left, down, right, up.
+    assert not plan.walls.any()
+    with pytest.raises(ValueError, match="hold 16 states"):
+        td.plot.watch(lake, td.Sarsa(alpha=0.5), steps=5, shape=(4, 5))
+
+
+def test_an_estimate_is_laid_out_by_its_observations():
+    cliff = gymnasium.make("CliffWalking-v1")
+    space = gymnasium.spaces.MultiDiscrete([4, 12], start=[1, -5])
+    pairs = gymnasium.wrappers.TransformObservation(
+        cliff, lambda state: np.add(divmod(state, 12), [1, -5]), space
+    )
+    env, agent = td.envs.estimate(pairs, steps=5_000), td.Sarsa(alpha=0.5)
+    plan, own = td.plot.layout(env), td.envs.CliffWalking()
+    np.testing.assert_array_equal(plan.walls, own.cliffs)
+    np.testing.assert_array_equal(plan.moves, own.moves)
+    np.testing.assert_array_equal(
+        plan.values(td.exact.solve(env).q), td.plot.layout(own).values(td.exact.solve(own).q)
+    )
+    disc = (at(cells(td.plot.watch(env, agent, steps=30), (4, 12)), 0.08, 0.08) == RED).all(-1)
+    seen = np.stack(td.replay(env, agent, steps=30).next_observation)
+    np.testing.assert_array_equal(disc.argmax(1), (seen - [1, -5]) @ [12, 1])
 
 
 def test_a_wall_moves_when_the_world_switches():
