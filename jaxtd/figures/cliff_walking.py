@@ -32,6 +32,7 @@ def make(quick: bool) -> Output:
     edge = f"ε-greedy on the optimal values, exactly {on_the_edge:.1f}"
     below.axhline(on_the_edge, label=edge, **(EXACT | {"linestyle": ":"}))
     below.set(xlim=(0, 500), ylim=(-100, -10))
-    label(below, "episodes", "sum of rewards in the episode", loc="lower right", ncols=2)
+    y = "sum of rewards in the episode"
+    label(below, "episodes", y, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     exact = {"best_epsilon_greedy": best, "epsilon_greedy_on_optimal": on_the_edge}
     return figure, rows(td.stats.curve(ds), runs=runs, **exact)

@@ -6,10 +6,9 @@ from matplotlib.axes import Axes
 
 BESIDE = "jaxtd-legend"
 MOST_IN_FULL_SIZE, MOST_IN_A_COLUMN = 10, 30
-WIDE = 0.35
-"""A legend that takes more than this share of the axes' room is set in small type."""
-LEAST_FOR_AXES, NARROW_LETTERS = 0.3, 12
-"""One that would leave the axes less than this share is wrapped, too."""
+WIDE, WIDEST = 0.35, 0.7
+"""Past these shares of the axes' room, a legend is set in smaller type, and then wrapped."""
+NARROW_LETTERS = 12
 
 
 def legend_beside(ax: Axes) -> None:
@@ -20,18 +19,23 @@ def legend_beside(ax: Axes) -> None:
     earlier = ax.get_legend()
     room = ax.bbox.width + (_overhang(ax) if earlier and earlier.get_gid() == BESIDE else 0)
     wrapped = [textwrap.fill(label, NARROW_LETTERS, break_long_words=False) for label in labels]
-    forms = [(labels, None), (labels, "x-small"), (wrapped, "x-small")]
-    for texts, size in forms[len(labels) > MOST_IN_FULL_SIZE :]:
+    forms = [
+        (labels, None, WIDE),
+        (labels, "small", WIDE),
+        (labels, "x-small", WIDEST),
+        (wrapped, "x-small", WIDEST),
+    ]
+    for texts, size, share in forms if len(labels) <= MOST_IN_FULL_SIZE else forms[2:]:
         legend = ax.legend(
             handles, texts, frameon=False, fontsize=size, loc="upper left", bbox_to_anchor=(1, 1),
             ncols=-(-len(labels) // MOST_IN_A_COLUMN),
         )  # fmt: skip
-        if _overhang(ax) <= (WIDE if size is None else 1 - LEAST_FOR_AXES) * room:
+        if _overhang(ax) <= share * room:
             break
     figure = ax.get_figure(root=True)
     if figure is not None and figure.get_layout_engine() is None:
         left, bottom, width, height = ax.get_position().bounds
-        left_over = max(room - _overhang(ax), LEAST_FOR_AXES * room)
+        left_over = max(room - _overhang(ax), (1 - WIDEST) * room)
         ax.set_position((left, bottom, width * left_over / ax.bbox.width, height))
         ax.set_in_layout(True)  # `set_position` took it out, but `tight_layout` may yet be called.
         legend.set_gid(BESIDE)

@@ -240,6 +240,7 @@ def test_the_car_is_best_with_some_bootstrapping():
 def test_figure_6_3(tmp_path, monkeypatch):
     monkeypatch.setattr(figure_6_3, "QUICK_RUNS", {"interim": 1_000, "asymptotic": 2})
     figure, table = figure_6_3.make(quick=True)
+    assert not covered(figure)
     monkeypatch.setattr(figure_6_3, "make", lambda quick: (figure, table))
     png, csv = figures.write("6.3", tmp_path, quick=True)
     assert (png.name, csv.name) == ("figure_6_3.png", "figure_6_3.csv")

@@ -65,7 +65,7 @@ def test_legends_are_whole_and_cover_nothing(layout, panels, agents):
         td.plot.sensitivity(score, ax=ax)
         width = ax.bbox.width
         td.plot.sensitivity(-score, ax=ax).set_ylim(-0.3, 0.3)
-        assert ax.bbox.width == pytest.approx(width)
+        assert ax.bbox.width > width - 1  # The room that the first legend took is used again.
     assert not covered(figure)
     assert ax.get_legend().get_window_extent().x1 <= figure.bbox.x1
     ax.legend(loc="center")
