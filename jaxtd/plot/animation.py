@@ -63,6 +63,8 @@ def watch(
     first = layout(env.as_of(0), shape)
     if len(first.places) != env.num_states:
         raise ValueError(f"{type(env).__name__} has more states than its grid has cells")
+    if getattr(agent, "features", None) and type(env.as_of(0)).observe is not td.Env.observe:
+        raise ValueError("features of a problem's own `observe` cannot be drawn. Watch a table")
     call: dict[str, Any] = {"seed": seed, "max_episode_steps": max_episode_steps}
     # This refuses a grid of settings before the sweep would run them all.
     td.snapshots(env, agent, [1], run=run, **call)
@@ -104,6 +106,9 @@ def _frames(
     plans: list[Layout], tables: np.ndarray, shots: xr.Dataset, title: str
 ) -> Iterator[Image.Image]:
     rows = shots[["episode", "from_state", "next_state", "reward"]].to_dataframe().reset_index()
+    # A terminal state needs no row, and so may have no cell.
+    placed = rows["next_state"].between(0, len(plans[0].places) - 1)
+    rows["next_state"] = rows["next_state"].where(placed, rows["from_state"])
     values = [plan.values(table) for plan, table in zip(plans, tables, strict=True)]
     low, high = min(map(np.nanmin, values)), max(map(np.nanmax, values))
     boards = {plan: Board(plan, title, low, high) for plan in set(plans)}

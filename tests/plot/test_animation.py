@@ -97,6 +97,15 @@ def test_an_estimate_is_laid_out_by_its_observations():
     np.testing.assert_array_equal(disc.argmax(1), (seen - [1, -5]) @ [12, 1])
 
 
+def test_an_end_that_has_no_cell_leaves_the_agent_at_the_edge():
+    env, agent = td.envs.RandomWalk(), td.TD0(alpha=0.5)
+    pixels = cells(td.plot.watch(env, agent, steps=60, shape=(1, 5)), (1, 5))
+    shown = (at(pixels, 0.08, 0.08) == RED).all(-1).argmax(1)
+    walk = td.replay(env, agent, steps=60)
+    assert set(walk.next_state[walk.terminated]) == {-1, 5}
+    np.testing.assert_array_equal(shown, walk.next_state.clip(0, 4))
+
+
 def test_a_wall_moves_when_the_world_switches():
     env = td.envs.Switching(td.envs.GridWorld("S#.\n..G"), td.envs.GridWorld("S.#\n..G"), at_step=5)
     agent = td.Sarsa(alpha=0.5, features=td.features.Aggregation(3))
