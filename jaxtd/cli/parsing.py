@@ -1,6 +1,12 @@
 """From the words of a command line to grids and environments."""
 
+import contextlib
+import importlib
 import inspect
+import os
+import re
+import runpy
+import sys
 import warnings
 from collections.abc import Iterable
 from configparser import ConfigParser
@@ -54,7 +60,7 @@ def split_names(given: Iterable[str]) -> list[str]:
 
 
 def build_env(given: str, options: list[str]) -> Any:
-    """Return a built-in environment, the gridworld in a map file, or a Gymnasium task."""
+    """Return a built-in environment, the gridworld in a map file, a Gymnasium task or a class."""
     arguments: dict[str, Any] = {}
     for option in options:
         key, equals, text = option.partition("=")
@@ -68,18 +74,78 @@ def build_env(given: str, options: list[str]) -> Any:
         for key in arguments.keys() - known:
             raise ValueError(f"--env-option: {name} has no {key!r}; it has {list(known)}")
         return kind(**arguments)
+    if re.fullmatch(r".+\.py(:\w+)?", given):
+        return _from_python(given, arguments)
     if Path(given).is_file():
         return td.envs.GridWorld.from_file(given, **arguments)
-    if not given.rpartition("-v")[2].isdigit():
-        raise ValueError(
-            f"{given!r} is not a map file, a Gymnasium id such as FrozenLake-v1, "
-            f"or one of {', '.join(ENVIRONMENTS)}"
-        )
+    if ":" in given:
+        sys.path.append(os.getcwd())  # As `python -m` would, so that a module here is found.
+    if given.rpartition("-v")[2].isdigit():
+        return _from_id(given, arguments)
+    if re.fullmatch(r"[\w.]+:\w+", given):
+        return _from_python(given, arguments)
+    raise ValueError(
+        f"{given!r} is not a map file, a Gymnasium id such as FrozenLake-v1, a class such as "
+        f"maze.py:Maze, or one of {', '.join(ENVIRONMENTS)}"
+    )
+
+
+def _from_id(given: str, arguments: dict[str, Any]) -> Any:
+    settings = _take_estimate_settings(arguments)
+    try:
+        import gymnasium
+    except ImportError as error:
+        raise ImportError(f"{given} needs Gymnasium: pip install gymnasium") from error
     try:
         with warnings.catch_warnings(record=True):  # Gymnasium warns of what it then raises.
-            return td.envs.from_gymnasium(given, **arguments)
+            env = gymnasium.make(given, **arguments)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Gymnasium cannot make {given!r}: {error}") from error
     except (LookupError, AssertionError, AttributeError) as error:
         raise ValueError(f"--env-option: {given} refuses {arguments}: {error!r}") from error
+    return _as_table(env, settings)
+
+
+def _from_python(given: str, arguments: dict[str, Any]) -> Any:
+    """Call the class or function that FILE.py:NAME or MODULE:NAME names."""
+    source, _, name = (f"{given}:" if given.endswith(".py") else given).rpartition(":")
+    if source.endswith(".py"):
+        sys.path.append(str(Path(source).resolve().parent))
+        names = runpy.run_path(source, run_name="<environment>")
+    else:
+        names = vars(importlib.import_module(source))
+    classes = {key: x for key, x in names.items() if isinstance(x, type) and hasattr(x, "step")}
+    own = [key for key, kind in classes.items() if kind.__module__ == names["__name__"]]
+    name = name or (own[0] if len(own) == 1 else "")
+    if not callable(names.get(name)):
+        raise ValueError(
+            f"{given}: name a class or a function that makes the environment, as in "
+            f"{source}:NAME. Its classes with a step are {own}"
+        )
+    settings = _take_estimate_settings(arguments)
+    env = names[name](**arguments)
+    if isinstance(env, td.Env) and settings:
+        raise ValueError(f"--env-option: {name} makes a td.Env, which needs no estimate")
+    return env if isinstance(env, td.Env) else _as_table(env, settings)
+
+
+def _take_estimate_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    names = [name for name in ("steps", "seed", "masks") if f"estimate_{name}" in arguments]
+    return {name: arguments.pop(f"estimate_{name}") for name in names}
+
+
+def _as_table(env: Any, settings: dict[str, Any]) -> Any:
+    """Return a Gymnasium environment's own table, or an estimate if need be or if asked."""
+    if not settings:
+        with contextlib.suppress(td.envs.NoTable):
+            return td.envs.from_gymnasium(env)
+    try:
+        estimated = td.envs.estimate(env, **settings)
+    except ValueError as error:
+        hint = "Here estimate's settings are written as --env-option estimate-steps=2000000"
+        raise ValueError(f"{error}. {hint}") from error
+    print(f"{estimated}\n", flush=True)
+    return estimated
 
 
 def find_name(given: str, names: Iterable[str]) -> str | None:

@@ -4,7 +4,8 @@ from jaxtd.envs.access_control import AccessControl
 from jaxtd.envs.estimation import EstimatedMDP, estimate
 from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.gridworld import CliffWalking, DynaMaze, GridWorld, WindyGridworld
-from jaxtd.envs.gym import from_gymnasium
+from jaxtd.envs.gym import NoTable, from_gymnasium
+from jaxtd.envs.gymnax import from_gymnax
 from jaxtd.envs.maximization_bias import MaximizationBias
 from jaxtd.envs.mountain_car import MountainCar
 from jaxtd.envs.random_mdp import RandomMDP
@@ -21,6 +22,7 @@ __all__ = [
     "GridWorld",
     "MaximizationBias",
     "MountainCar",
+    "NoTable",
     "RandomMDP",
     "RandomWalk",
     "Switching",
@@ -28,4 +30,5 @@ __all__ = [
     "WindyGridworld",
     "estimate",
     "from_gymnasium",
+    "from_gymnax",
 ]

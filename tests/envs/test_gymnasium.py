@@ -67,13 +67,50 @@ class CostlyLake(FrozenLakeEnv):
         return state, reward - 1, *rest
 
 
+class Mirrored(gymnasium.ObservationWrapper):
+    """Numbers the lake's cells backwards, and has the table to match."""
+
+    def observation(self, state):
+        return 15 - state
+
+    @property
+    def P(self):
+        return {
+            15 - state: {a: [(p, 15 - s, r, end) for p, s, r, end in x] for a, x in actions.items()}
+            for state, actions in self.env.unwrapped.P.items()
+        }
+
+
+def test_a_table_on_a_wrapper_is_found_with_the_wrappers_start():
+    env = from_gymnasium(TimeLimit(Mirrored(FrozenLakeEnv()), 50))
+    ours, plain = (td.exact.solve(x, 0.9) for x in (env, from_gymnasium(FrozenLakeEnv())))
+    np.testing.assert_allclose(ours.v, plain.v[::-1])
+    assert env.model().start[15] == 1 and env.time_limit() == 50
+
+
+def test_a_wrapper_that_only_holds_a_table_keeps_the_declared_start():
+    taxi = gymnasium.Wrapper(gymnasium.make("Taxi-v4"))
+    taxi.P = dict(taxi.unwrapped.P)
+    start = from_gymnasium(taxi).model().start
+    np.testing.assert_allclose(start, taxi.unwrapped.initial_state_distrib)
+
+
+class Doubled(gymnasium.RewardWrapper):
+    P = property(lambda self: self.env.P)
+
+    def reward(self, reward):
+        return 2 * reward
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle_passenger"),
         (lambda: TransformReward(FrozenLakeEnv(), abs), "TransformReward"),
+        (lambda: TransformReward(Mirrored(FrozenLakeEnv()), abs), "TransformReward"),
+        (lambda: Doubled(FrozenLakeEnv()), "wrapper Doubled"),
         (CostlyLake, "CostlyLake has a step of its own"),
-        (lambda: "Blackjack-v1", "no transition table"),
+        (lambda: "Blackjack-v1", "no transition table P. Use td.envs.estimate"),
         (lambda: "FrozenPond-v1", "FrozenPond"),
     ],
 )

@@ -1,11 +1,14 @@
 """Telling an environment's own time limit from the ends that its states bring."""
 
+import math
 from collections import Counter
 
 from jaxtd.envs.estimation.tally import Outcome
 
 WITNESSES = 3
 """The episodes that must be cut at one length before that counts as a limit."""
+SURPRISE = math.log(10_000)
+"""Terminations at one step that are less likely than 1 in this are the work of a clock."""
 
 
 class Endings:
@@ -29,21 +32,41 @@ class Endings:
             self.last_steps[outcome] += 1
             self.cut_at_longest += cut
 
-    def own_limit(self, counts: dict[Outcome, int]) -> tuple[int | None, dict[Outcome, int]]:
-        """Return the limit, if there is one, and the counts without what only it caused.
+    def judge(
+        self, counts: dict[Outcome, int], wrapped_limit: int | None
+    ) -> tuple[int | None, dict[Outcome, int], list[str]]:
+        """Return the time limit, the counts without what only it caused, and notes for the user.
 
         At its last step an environment may add a penalty, or claim to have terminated. That step
         is left out whatever its outcome, so the rest stay a fair sample.
         """
-        if self.passed >= self.longest:
-            return None, counts
         earlier = dict(Counter(counts) - self.last_steps)
         tried = {outcome[:2] for outcome in earlier}
-        unable_to_end = tried - {outcome[:2] for outcome in earlier if outcome[-1]}
-        false_ends = sum(n for x, n in self.last_steps.items() if x[-1] and x[:2] in unable_to_end)
-        if false_ends >= WITNESSES:
-            return self.longest, earlier
-        if self.cut_at_longest >= WITNESSES:
+        limit, notes, none_longer = wrapped_limit, [], self.passed < self.longest
+        if none_longer and not self.cut_at_longest and self._surprise(earlier) > SURPRISE:
+            limit, counts = self.longest, earlier
+            notes.append(
+                f"It says terminated at step {limit:,} wherever it is. That is kept as a time "
+                "limit, without any reward for running out of time."
+            )
+        elif none_longer and self.cut_at_longest >= WITNESSES:
             only_then = {x: n for x, n in self.last_steps.items() if x[:2] not in tried}
-            return self.longest, earlier | only_then
-        return None, counts
+            limit, counts = self.longest, earlier | only_then
+            if len(earlier) == len(tried) and self.last_steps.keys() - counts.keys():
+                notes.append(f"What it does differently at step {limit:,} is left out.")
+        if irregular := self.cut - self.cut_at_longest * (limit == self.longest):
+            notes.append(
+                f"It truncated {irregular:,} episodes at no fixed length. In the table they go on."
+            )
+        return limit, counts, notes
+
+    def _surprise(self, earlier: dict[Outcome, int]) -> float:
+        """Return −log of the chance that every last step would terminate, going by earlier ones."""
+        tries: Counter[tuple[int, int]] = Counter()
+        ends: Counter[tuple[int, int]] = Counter()
+        for (state, action, _, _, terminated), times in earlier.items():
+            tries[state, action] += times
+            ends[state, action] += times * terminated
+        last = self.last_steps.elements()
+        each = [math.log((tries[x[:2]] + 1) / (ends[x[:2]] + 1)) for x in last]
+        return sum(each) - max(each)  # Some episode had to be the longest.

@@ -6,7 +6,7 @@ from scipy import sparse
 from jaxtd.envs.estimation.tally import Tally
 from jaxtd.exact.chains import distances
 
-SWEEPS = 30
+SWEEPS = 100
 """Of value iteration, which turns the fewest steps into steps to be expected."""
 
 

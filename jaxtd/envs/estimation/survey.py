@@ -20,7 +20,7 @@ STEPS_FOR_A_RESET = 50
 """For each of these, one reset is made only to see where episodes start."""
 LINGERING_STEPS, LINGERING_EPISODES = 20_000, 8
 """The most that goes to looking for a time limit. It also gets at most a twentieth of the steps."""
-RATE = 0.2
+RATE = 0.1
 """The step size that keeps the cost of an action with random results up to date."""
 
 TOO_MANY = (
@@ -196,8 +196,9 @@ class Survey:
         if not is_discrete(key):
             raise ValueError(
                 f"{self.name} gave the observation {observation!r}, and estimate needs whole "
-                "numbers. Bin real ones with gymnasium.wrappers.DiscretizeObservation, or give "
-                "features a problem in JAX: a td.Env, or td.envs.from_gymnax"
+                "numbers. For real ones, give features a problem in JAX (a td.Env, or "
+                "td.envs.from_gymnax), or for a rough table bin them with "
+                "gymnasium.wrappers.DiscretizeObservation"
             )
         self.numbers[key] = len(self.observations)
         self.observations.append(copy.deepcopy(observation))  # The next step may overwrite it.

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxtd.core.model import Model
-from jaxtd.envs.tabular import require_room
+from jaxtd.core.model import Model, require_room
 
 Outcome = tuple[int, int, int, float, bool]
 """The state, the action, the next state, the reward, and whether the episode terminated."""
