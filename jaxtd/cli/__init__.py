@@ -48,7 +48,7 @@ def figure(
 def sweep(
     context: typer.Context,
     env: Annotated[
-        str, Argument(help=f"A Gymnasium id, a map file, or one of: {', '.join(ENVIRONMENTS)}.")
+        str, Argument(help=f"A Gymnasium id, a map file, FILE.py:CLASS, {', '.join(ENVIRONMENTS)}.")
     ],
     agent: Annotated[
         list[str],

@@ -59,7 +59,7 @@ def sweep(
         on_failure: "raise", or "mark" to note a run that goes wrong in `failed`, and go on.
         checkpoint: A file in which to save work as it is done, and from which to go on.
         progress: Whether to show a bar. By default it shows after a moment, on a terminal or
-            in Jupyter.
+            in a notebook.
 
     Returns:
         A dataset over (env, agent, varied fields, run) with `mean_return`, `steps`, `episodes`,
