@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -100,8 +100,7 @@ def sweep(
     """
     if (episodes is None) == (steps is None):
         raise ValueError("give either --episodes or --steps")
-    problem = build_env(env, env_option or [])
-    agents = build_agents(agent, problem, **{name: context.params[name] for name in FIELDS})
+    problem, agents = _problem_and_agents(context, agent)
     require_writable(out)
 
     from jaxtd.cli.report import run_and_report
@@ -172,9 +171,7 @@ def watch(
     sides = re.fullmatch(r"(\d+)[xX×](\d+)", shape or "")
     if shape is not None and not sides:
         raise ValueError(f"--shape must be rows and columns, such as 4x4, not {shape!r}")
-    fields = {name: context.params[name] for name in FIELDS}
-    problem = build_env(env, env_option or [])
-    agents = build_agents([agent], problem, **fields)
+    problem, agents = _problem_and_agents(context, [agent])
     if len(agents) > 1 or grid_sizes(problem, agents):
         raise ValueError("watch shows one run: give one agent, and one value for each option")
     ((name, learner),) = agents.items()
@@ -189,6 +186,14 @@ def watch(
     file = out if named else claim_name(out, "watch", [".gif"])
     animation.save(file)
     print(f"Wrote {file}: {animation.steps[-1]:,} steps in {len(animation.steps):,} frames")
+
+
+def _problem_and_agents(context: typer.Context, names: list[str]) -> tuple[Any, dict[str, Any]]:
+    fields = {name: context.params[name] for name in FIELDS}
+    # An estimate takes a while, so a mistake in the agents is looked for first.
+    build_agents(names, **fields | {"features": None})
+    problem = build_env(context.params["env"], context.params["env_option"] or [])
+    return problem, build_agents(names, problem, **fields)
 
 
 def main(args: Sequence[str] | None = None) -> int:
