@@ -91,6 +91,7 @@ def build_env(given: str, options: list[str]) -> Any:
 
 
 def _from_id(given: str, arguments: dict[str, Any]) -> Any:
+    _require_no_grid(given, arguments)
     settings = _take_estimate_settings(arguments)
     try:
         import gymnasium
@@ -123,10 +124,17 @@ def _from_python(given: str, arguments: dict[str, Any]) -> Any:
             f"{source}:NAME. Its classes with a step are {own}"
         )
     settings = _take_estimate_settings(arguments)
+    if not (inspect.isclass(names[name]) and issubclass(names[name], td.Env)):
+        _require_no_grid(name, arguments)
     env = names[name](**arguments)
     if isinstance(env, td.Env) and settings:
         raise ValueError(f"--env-option: {name} makes a td.Env, which needs no estimate")
     return env if isinstance(env, td.Env) else _as_table(env, settings)
+
+
+def _require_no_grid(name: str, arguments: dict[str, Any]) -> None:
+    for key in (key for key, value in arguments.items() if hasattr(value, "labels")):
+        raise ValueError(f"--env-option {key}: {name} takes one value, so sweep each apart")
 
 
 def _take_estimate_settings(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def run_and_report(
             "control agent such as sarsa, or a problem such as random-walk. In Python, td.sweep "
             "runs it unscored"
         )
-    mapped = options["runs"] == 1 and hasattr(env, "walls") and not first.features
+    mapped = options["runs"] == 1 and not first.features and _has_grid(env)
     names = split_names(record)
     if not names:
         by_step = ["reward"] * (options["steps"] is not None)
@@ -135,3 +135,11 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Keep five digits of a typical score, and as many decimals of the rest."""
     decimals = 4 - math.floor(math.log10(table["mean"].abs().fillna(1).median() or 1))
     return table.round(dict.fromkeys(["mean", "low", "high"], decimals))
+
+
+def _has_grid(env: Any) -> bool:
+    try:
+        td.plot.layout(env)
+    except TypeError:
+        return False
+    return True

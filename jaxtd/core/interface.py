@@ -4,6 +4,7 @@ import abc
 import contextlib
 import math
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -108,6 +109,10 @@ class Env(Component):
     def _arrows(self, policy: np.ndarray, shown: np.ndarray) -> str | None:
         """Return a policy drawn on the problem's map, in a mask of states, if there is a map."""
         return None
+
+    def _namers(self) -> list[tuple[str, str, Callable[[int], Any]]]:
+        """Return a replay's extra columns: a title, its source, and the name of each number."""
+        return []
 
     def _details(self) -> list[str]:
         """Return the lines of the report below its heading."""

@@ -1,5 +1,6 @@
 """Picking an engine for a program, and keeping it."""
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Callable
@@ -65,7 +66,8 @@ def _verified(program: Program, work: Work, where: Any, build: Callable[[], Comp
         if where in refusals:
             raise refusals[where].with_traceback(None)
         try:
-            with blaming_the_compiler():
+            # What a card raises may be the driver's, and may pass.
+            with blaming_the_compiler() if where == "cpu" else contextlib.nullcontext():
                 kernel = _kept(program, ("kernel", where), build)
                 kernel.verify(work)
         except (Unsupported, Miscompiled) as reason:

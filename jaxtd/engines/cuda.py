@@ -36,7 +36,8 @@ class CudaEngine(CompiledEngine):
 
     def __init__(self, spare: KernelEngine, cards: Sequence[Card]) -> None:
         super().__init__()
-        self.spare, self.device = spare, device_name(card.model for card in cards)
+        self.spare, self.cards = spare, tuple(cards)
+        self.device = device_name(card.model for card in cards)
         self.start = GpuKernel(spare.start.traced, stages_tables=False)
         self.loop = GpuKernel(spare.loop.traced)
         self.finish = GpuKernel(spare.finish_lane, stages_tables=False)
@@ -65,7 +66,7 @@ class CudaEngine(CompiledEngine):
         return work.sample(min(CHECKED_RUNS, max(CHECKED_BYTES // self.spare.run_bytes, 1)))
 
     def check_for(self, runs: int) -> Callable[[Any, Any], None]:
-        for card in self._batches:
+        for card in self.cards:
             self.start.on(card)
             self.finish.on(card)
         return self._check
@@ -73,7 +74,7 @@ class CudaEngine(CompiledEngine):
     def _check(self, shared: Any, inputs: Any) -> None:
         """Take runs from start to finish on each card and on the CPU, repacking them as they go."""
         cpu = self.spare
-        for card in list(self._batches):
+        for card in self.cards:
             rows = self._rows(card.stream(), shared, inputs, None)
             state = cpu.batch(shared, inputs).state()
             _require_same(card, "start", rows.state(), state)

@@ -66,8 +66,8 @@ def read_arrays(
     else:
         raise TypeError("give layout or pairs, not both")
     ends = _state_mask("terminal", terminal, shape[0])
-    if pairs is None and len(rewards.shape) == 1:
-        _require_no_lost_reward(np.asarray(rewards), ends)
+    if pairs is None and isinstance(rewards, np.ndarray):
+        _require_no_lost_reward(rewards, ends, shape)
 
     barred = moves.mask(shape, moves.reward == -np.inf)
     moves = moves.where(~barred[moves.state, moves.action])
@@ -219,12 +219,18 @@ def _state_mask(name: str, states: Any, num_states: int) -> np.ndarray:
     return np.isin(np.arange(num_states), listed)
 
 
-def _require_no_lost_reward(by_state: np.ndarray, ends: np.ndarray) -> None:
+def _require_no_lost_reward(rewards: np.ndarray, ends: np.ndarray, shape: tuple[int, int]) -> None:
+    by_state = rewards
+    if rewards.shape == shape and (rewards == rewards[:, :1]).all():
+        # A cost that other states have too was not meant for the terminal one.
+        by_state = np.where(np.isin(rewards[:, 0], rewards[~ends]), 0, rewards[:, 0])
+    if by_state.ndim != 1:
+        return
     for state in np.flatnonzero(ends & (by_state != 0) & (by_state != -np.inf))[:1]:
         raise ValueError(
             f"rewards by state are paid on leaving it, so the {by_state[state]:g} of terminal "
             f"state {state} never would be. Set it to 0, or to pay each reward on entering its "
-            "state, pass np.reshape(rewards, (1, 1, -1))"
+            "state, give them the shape (1, 1, states)"
         )
 
 

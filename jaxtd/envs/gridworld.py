@@ -172,6 +172,21 @@ class GridWorld(FiniteEnv):
 
         return self._drawn(mark)
 
+    def _namers(self) -> list[tuple[str, str, Callable[[int], Any]]]:
+        def cell(state: int) -> tuple[int, int]:
+            return divmod(state, self.shape[1])
+
+        def move(action: int) -> str:
+            down, right = self.moves[action]
+            words = {-1: "up", 1: "down"}.get(down), {-1: "left", 1: "right"}.get(right)
+            return "-".join(filter(None, words)) or "stay"
+
+        return [
+            ("cell", "state", cell),
+            ("move", "action", move),
+            ("next_cell", "next_state", cell),
+        ]
+
     def _details(self) -> list[str]:
         """Return the map and its settings, in the form that is read."""
         if not hasattr(self, "steps") or not holds_numbers(self.cells, self.steps.words):

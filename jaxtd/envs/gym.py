@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -62,18 +62,42 @@ def wrapped_time_limit(env: Any) -> int | None:
 
 
 @contextlib.contextmanager
-def seeded(env: Any, seed: int) -> Iterator[None]:
-    """Seed whatever an environment is likely to draw from, and restore the global generators."""
+def seeded(env: Any, seed: int) -> Iterator[Callable[[], Any]]:
+    """Seed what an environment is likely to draw from, and restore the global generators.
+
+    It yields a reset after which the draws go on, even if the environment's own reset seeds them
+    again. Every episode would else meet the same chances.
+    """
     python, numpy = random.getstate(), np.random.get_state()
-    seeds = np.random.SeedSequence(seed).generate_state(5).tolist()
+    base, own = env.unwrapped, np.random.default_rng([seed, 1])
+
+    def seed_globals(number: int) -> None:
+        random.seed(number)
+        np.random.seed(number)
+
+    def draws_after_reset(number: int) -> np.ndarray:
+        seed_globals(number)
+        env.reset(seed=None)
+        return np.array([random.random(), np.random.random()])
+
+    def reset() -> Any:
+        answer = env.reset(seed=None)
+        base.np_random = own
+        if reseeds_globals:
+            seed_globals(int(own.integers(2**32)))
+        return answer
+
     try:
-        random.seed(seeds[0])
-        np.random.seed(seeds[1])
-        env.unwrapped.action_space.seed(seeds[2])
-        env.unwrapped.observation_space.seed(seeds[3])
-        env.unwrapped.np_random = np.random.default_rng(seeds[4])  # Its reset may drop the seed.
+        first, again, other = map(draws_after_reset, (0, 0, 1))
+        reseeds_globals = ((first != again) | (first == other)).any()
+        seeds = own.integers(2**32, size=3).tolist()
+        seed_globals(seeds[0])
+        base.action_space.seed(seeds[1])
+        base.observation_space.seed(seeds[2])
+        base.np_random = own  # Its reset may drop the seed.
         env.reset(seed=seed)
-        yield
+        base.np_random = own
+        yield reset
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
@@ -115,8 +139,8 @@ def _start(owner: Any) -> np.ndarray:
             return layer.initial_state_distrib
         if not _only_looks(layer, "reset"):
             break
-    with seeded(owner, 0):
-        firsts = [owner.reset()[0] for _ in range(START_SAMPLES)]
+    with seeded(owner, 0) as reset:
+        firsts = [reset()[0] for _ in range(START_SAMPLES)]
     states = len(owner.P)
     for first in firsts:
         if not (isinstance(first, int | np.integer) and 0 <= first < states):

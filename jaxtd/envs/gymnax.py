@@ -97,6 +97,8 @@ def from_gymnax(
     from gymnax.environments import spaces
 
     env = gymnax.make(env)[0] if isinstance(env, str) else env
+    if isinstance(env, tuple):
+        raise TypeError("gymnax.make gives (env, params): write from_gymnax(*gymnax.make(...))")
     _require_plain(env)
     params = env.default_params if params is None else params
     first = substitute(params, lambda grid: grid.values[0])

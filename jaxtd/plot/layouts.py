@@ -4,11 +4,12 @@ import dataclasses
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 import jaxtd as td
 
-MOST_CELLS = 10**6
+MOST_CELLS, MOST_PANELS = 10**6, 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -58,20 +59,23 @@ class Layout:
 def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
     """Lay a problem out on a grid. The other plots of grids take the result in place of `env`.
 
-    A gridworld has its map. An estimate whose observations are pairs of whole numbers has those
-    as rows and columns. Any other problem with a model needs the `shape` that its states fill,
-    row by row.
+    A gridworld has its map. An estimate's observations give its rows and columns, with a panel for
+    each value of any other parts. Any other problem with a model needs the `shape` that its
+    states fill, row by row.
     """
     if isinstance(env, Layout):
         return env
-    if hasattr(env, "walls"):
+    if isinstance(env, td.envs.GridWorld):
         if shape is not None and tuple(shape) != env.shape:
             raise ValueError(f"shape is {shape}, but the map's is {env.shape}")
         letters = np.where(env.starts | env.terminals, np.asarray(env.cells).view("U1"), "")
         places = _row_by_row(env.shape)
         return Layout(letters, env.walls, env.cliffs, env.terminals, env.wind, env.moves, places)
-    pairs = _observed_pairs(env)
-    if not isinstance(env, td.Env) or (shape is None and pairs is None):
+    if isinstance(env, td.envs.EstimatedMDP) and not np.isscalar(env.observations[0]):
+        if shape is not None:
+            raise ValueError("an estimate's observations give its grid, so leave out the shape")
+        return _from_model(env.model(), _observed_places(env.observations))
+    if not isinstance(env, td.Env) or shape is None:
         raise TypeError(
             f"{type(env).__name__} has no grid: it must be a gridworld, such as the cliff or a map "
             "of your own. If its states number a grid's cells row by row, as FrozenLake's do, "
@@ -79,9 +83,6 @@ def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
         )
     if type(env).model is td.Env.model:
         raise TypeError(f"{type(env).__name__} has no model, from which to read its grid")
-    if shape is None:
-        assert pairs is not None
-        return _from_model(env.model(), pairs - pairs.min(0))
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != env.num_states:
         raise ValueError(
             f"shape must be rows and columns that hold {env.num_states:,} states, not {shape}"
@@ -93,16 +94,24 @@ def _row_by_row(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(2, -1).T
 
 
-def _observed_pairs(env: Any) -> np.ndarray | None:
-    if not isinstance(env, td.envs.EstimatedMDP):
-        return None
-    seen = env.observations
-    if not all(isinstance(x, tuple | list | np.ndarray) and len(x) == 2 for x in seen):
-        return None
-    if not all(np.isscalar(x) and not isinstance(x, str) for pair in seen for x in pair):
-        return None
-    pairs = np.array(seen, int)
-    return pairs if np.prod(np.ptp(pairs, axis=0) + 1.0) <= MOST_CELLS else None
+def _observed_places(observations: tuple[Any, ...]) -> np.ndarray:
+    """The two parts with the most values are the row and column. The rest choose a panel."""
+    flat = [[x for leaf in jax.tree.leaves(seen) for x in np.ravel(leaf)] for seen in observations]
+    parts = [np.unique(part, return_inverse=True) for part in zip(*flat, strict=False)]
+    numeric = [k for k, (values, _) in enumerate(parts) if values.dtype.kind in "iuf"]
+    axes = sorted(sorted(numeric, key=lambda k: -len(parts[k][0]))[:2])
+    if len(axes) == 2 and len(set(map(len, flat))) == 1:
+        places = np.array([[row[k] for k in axes] for row in flat], int)
+        places -= places.min(0)
+        rest = [which for k, (_, which) in enumerate(parts) if k not in axes]
+        panels = np.unique([np.zeros(len(flat)), *rest], axis=1, return_inverse=True)[1].ravel()
+        places[:, 1] += panels * (places[:, 1].max() + 2)
+        if panels.max() < MOST_PANELS and np.prod(places.max(0) + 1.0) <= MOST_CELLS:
+            return places
+    raise TypeError(
+        f"observations such as {observations[0]!r} make no grid. It takes a row and a column, "
+        f"and any other parts may have {MOST_PANELS} values together"
+    )
 
 
 def _from_model(model: td.Model, places: np.ndarray) -> Layout:
@@ -120,7 +129,9 @@ def _from_model(model: td.Model, places: np.ndarray) -> Layout:
     ends = cells(model.next_state[possible & model.terminated]) & ~floor
     letters = np.select([starts, ends], ["S", "T"], "")
     offsets = places[model.next_state] - places[:, None, None]
-    drifts = (model.probability[..., None] * offsets).sum(2)
+    # A jump, such as back to the start, says nothing of the way that an action points.
+    steps = model.probability * (abs(offsets).max(-1) <= 1)
+    drifts = (steps[..., None] * offsets).sum(2)[floor[*places.T]]
     moves = np.array([_usual_direction(each) for each in drifts.swapaxes(0, 1)])
     no_cliffs, no_wind = np.zeros(shape, bool), np.zeros(shape[1], int)
     return Layout(letters, ~(floor | ends), no_cliffs, ends, no_wind, moves, places)

@@ -68,7 +68,10 @@ def _has_foreign_node(structure: Any) -> bool:
 def require_components(env: Any, agent: Any) -> None:
     """Raise unless these are instances of `Env` and `Agent`."""
     if not isinstance(env, Env):
-        raise TypeError(f"env must be a td.Env, such as td.envs.CliffWalking(), not {env!r}")
+        way_in = ". For Gymnasium's, use td.envs.estimate(env)" * hasattr(env, "unwrapped")
+        raise TypeError(
+            f"env must be a td.Env, such as td.envs.CliffWalking(), not {env!r}{way_in}"
+        )
     if not isinstance(agent, Agent):
         raise TypeError(f"agent must be a td.Agent, such as td.Sarsa(alpha=0.5), not {agent!r}")
 

@@ -81,6 +81,8 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
         notes.append(f"Cannot be told apart from: {labels.listing(grid, rivals)}")
     elif len(ranked) > 1 and not tied:
         notes.append("Every other ranked setting is worse")
+    if maximize and str(data.name).endswith("rms_error") and (scores > 0).all():
+        notes.append("That is the highest error. For the lowest, pass maximize=False")
     if at_edge:
         notes.append(f"At the edge of the grid in {', '.join(at_edge)}")
     if len(unranked := np.flatnonzero(ran & ~finite)):

@@ -64,6 +64,17 @@ def test_a_card_that_differs_from_the_cpu_is_not_used(fault, card, monkeypatch):
         assert_on("cpu")
 
 
+def test_a_card_that_was_busy_is_tried_again(card, monkeypatch):
+    def busy(*_):
+        raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(card, "load", busy)
+        with pytest.warns(match="Keeping to the CPU.*OUT_OF_MEMORY"):
+            assert_on("cpu", env=td.envs.RandomWalk())
+    assert_on("Host card", env=td.envs.RandomWalk())
+
+
 def test_a_machine_whose_jax_lacks_cuda_is_told_what_to_install(monkeypatch):
     def no_gpu(backend):
         raise RuntimeError("Unknown backend")

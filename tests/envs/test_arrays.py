@@ -205,3 +205,11 @@ def test_one_very_long_row_is_refused_before_it_takes_the_memory():
     matrix = sparse.vstack([np.full((1, 100_000), 1e-5), sparse.eye_array(99_999, 100_000)])
     with pytest.raises(ValueError, match="the one with the most outcomes"):
         from_arrays([matrix], np.ones(100_000))
+
+
+def test_a_terminal_reward_by_state_is_not_lost_in_a_table_by_action():
+    onward = np.eye(3)[[[1, 1], [2, 2], [2, 2]]]
+    with pytest.raises(ValueError, match="the 1 of terminal state 2 never"):
+        td.envs.TabularMDP.from_arrays(onward, np.tile([[-0.04], [-0.04], [1]], 2), terminal=[2])
+    costs = td.envs.TabularMDP.from_arrays(onward, np.full((3, 2), -1), terminal=[2])
+    assert td.exact.solve(costs).start_value == -2

@@ -369,3 +369,50 @@ def stay(state, action, rng):
 def test_refusals_name_the_remedy(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         estimate(make(), steps=2_000)
+
+
+class Coins(gymnasium.Env):
+    """Two tosses that each pay 1 or 0. Its reset seeds them in one of the ways that people do."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(1)
+
+    def __init__(self, way):
+        self.way = way
+
+    def reset(self, seed=42, options=None):
+        super().reset(seed=7 if self.way == "constant" else seed)
+        if self.way == "new generator":
+            self.np_random = np.random.default_rng(seed)
+        if self.way.startswith("global"):
+            np.random.seed(seed if self.way == "global" else 7)
+        self.tossed = 0
+        return 0, {}
+
+    def step(self, action):
+        self.tossed += 1
+        source = np.random if self.way.startswith("global") else self.np_random
+        return 1, float(source.random() < 0.3), self.tossed == 2, False, {}
+
+
+@pytest.mark.parametrize("way", ["default", "constant", "new generator", "global", "global 7"])
+def test_a_reset_that_seeds_again_does_not_repeat_the_chances(way):
+    first, again = (td.exact.solve(estimate(Coins(way), steps=8_000)).start_value for _ in "ab")
+    assert first == again == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_step_may_change_its_action():
+    def move(state, action, rng):
+        action -= 1
+        return 0, float(action[0]), True
+
+    env = estimate(Scripted(move, actions=spaces.MultiDiscrete([3])), steps=300)
+    assert td.exact.solve(env).q[0].tolist() == [-1, 0, 1]
+
+
+def test_a_penalty_for_running_out_of_time_is_reported_where_moves_are_random():
+    class Slippery(Grid):
+        def step(self, action):
+            return super().step(action if self.np_random.random() < 0.8 else 0)
+
+    env = estimate(Slippery(3, limit=12, at_limit=(-100, False, True)), steps=20_000)
+    assert "differently at step 12 is left out" in report(env)

@@ -143,3 +143,44 @@ def test_a_long_run_ends_with_its_whole_last_episode():
 def test_mistakes_are_named(env, alpha, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         td.plot.watch(env, td.QLearning(alpha=alpha), episodes=3)
+
+
+def test_falls_from_a_slippery_cliff_do_not_turn_the_arrows():
+    cliff = td.envs.from_gymnasium("CliffWalking-v1", is_slippery=True)
+    assert td.plot.layout(cliff, (4, 12)).moves.tolist() == [[-1, 0], [0, 1], [1, 0], [0, -1]]
+
+
+class KeyAndDoor(gymnasium.Env):
+    """Three rows and columns. The key is at the top right, and the door at the bottom left."""
+
+    action_space = gymnasium.spaces.Discrete(4)
+    observation_space = gymnasium.spaces.Dict(
+        has_key=gymnasium.spaces.Discrete(2), place=gymnasium.spaces.MultiDiscrete([3, 3])
+    )
+
+    def reset(self, seed=None, options=None):
+        self.seen = {"has_key": 0, "place": np.zeros(2, int)}
+        return self.seen, {}
+
+    def step(self, action):
+        place = np.clip(self.seen["place"] + [[-1, 0], [0, 1], [1, 0], [0, -1]][action], 0, 2)
+        key = int(self.seen["has_key"] or place.tolist() == [0, 2])
+        self.seen = {"has_key": key, "place": place}
+        return self.seen, -1, key and place.tolist() == [2, 0], False, {}
+
+
+def test_what_an_observation_holds_beside_its_cell_chooses_a_panel():
+    env = td.envs.estimate(KeyAndDoor(), steps=3_000)
+    plan, gap = td.plot.layout(env), np.nan
+    expected = [[6, 5, gap, gap, 2, 3, 4], [7, 6, 5, gap, 1, 2, 3], [8, 7, 6, gap, gap, 1, 2]]
+    np.testing.assert_array_equal(-plan.values(td.exact.solve(env).q), expected)
+    assert plan.moves.tolist() == [[-1, 0], [0, 1], [1, 0], [0, -1]]
+    with pytest.raises(ValueError, match="leave out the shape"):
+        td.plot.layout(env, (1, 17))
+
+
+def test_a_users_own_walls_are_not_taken_for_a_maps():
+    env = type("Maze", (td.envs.RandomWalk,), {"walls": ()})()
+    assert "cell" not in td.replay(env, td.TD0(alpha=0.1), episodes=1)
+    with pytest.raises(TypeError, match="Maze has no grid"):
+        td.plot.layout(env)

@@ -52,7 +52,9 @@ class Endings:
         elif none_longer and self.cut_at_longest >= WITNESSES:
             only_then = {x: n for x, n in self.last_steps.items() if x[:2] not in tried}
             limit, counts = self.longest, earlier | only_then
-            if len(earlier) == len(tried) and self.last_steps.keys() - counts.keys():
+            left_out, rewards = self.last_steps.keys() - counts.keys(), {x[3] for x in earlier}
+            certain, few = len(earlier) == len(tried), len(rewards) < len(earlier)
+            if any(certain or (few and x[3] not in rewards) for x in left_out):
                 notes.append(f"What it does differently at step {limit:,} is left out.")
         if irregular := self.cut - self.cut_at_longest * (limit == self.longest):
             notes.append(

@@ -2,6 +2,7 @@
 
 import contextlib
 import textwrap
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -68,6 +69,10 @@ class EstimatedMDP(TabularMDP):
         from jaxtd.envs.estimation.uncertainty import standard_error  # SciPy is slow to import.
 
         return standard_error(self.dynamics, self.tries, self._findings.resets, gamma)
+
+    def _namers(self) -> list[tuple[str, str, Callable[[int], Any]]]:
+        own = self.observations.__getitem__
+        return [("observation", "state", own), ("next_observation", "next_state", own)]
 
     def _details(self) -> list[str]:
         if not hasattr(self, "_findings") or not holds_numbers(*self.dynamics):

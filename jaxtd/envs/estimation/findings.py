@@ -61,7 +61,7 @@ def _require_all_tried(
     if survey.latest_find > survey.taken / 2:
         remedy = f"New observations were still turning up. {TOO_MANY}"
     else:
-        remedy = "Raise steps"
+        remedy = "Raise steps, or see that reset restores all that steps change"
     if (survey.endings.cut or limit) and (reachable & (untried == legal).all(-1)).any():
         remedy += (
             ". Some were seen only as an episode was cut short, which is not termination: raise "

@@ -56,7 +56,7 @@ class Survey:
 
     def run(self, seed: int, report: Callable[[int], Any]) -> None:
         """Take all the steps, and `report` each batch of them."""
-        with seeded(self.env, seed):
+        with seeded(self.env, seed) as self._reset_env:
             for _ in range(self.steps // STEPS_FOR_A_RESET + 1):
                 self._reset()
                 report(0)
@@ -146,7 +146,8 @@ class Survey:
 
     def _step(self, action: int) -> int:
         """Take an action, reset if that ends the episode, and return the outcome's count."""
-        answer = self.env.step(self.actions[action])
+        own = self.actions[action]  # A step may change an array that it is given.
+        answer = self.env.step(own if type(own) is int else copy.deepcopy(own))
         try:
             observation, reward, terminated, truncated, info = answer
             reward = float(reward)
@@ -180,7 +181,7 @@ class Survey:
 
     def _reset(self) -> None:
         self.endings.note_passed(self._age)
-        answer = self.env.reset()
+        answer = self._reset_env()
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
             raise TypeError(f"{self.name}.reset must return (observation, info), not {answer!r}")
         self._state, self._age = self._number(answer[0]), 0

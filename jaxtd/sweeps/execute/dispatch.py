@@ -23,10 +23,10 @@ class Dispatcher:
         self._spares = {x: x.spare for x in engines if x.spare and use_spares}
         self._failed: set[Engine] = set()
         workers: dict[str, int] = collections.defaultdict(int)
-        for engine in [*engines, *self._spares.values()]:
+        for engine in engines:
             workers[engine.device] = max(workers[engine.device], engine.workers)
         self.threads = max(workers.values())
-        # A card has memory for its own workers' batches, however many threads the CPU wants.
+        # Blocks were sized for their device's workers, however many threads another wants.
         self._seats = {device: threading.Semaphore(count) for device, count in workers.items()}
 
     @property
@@ -63,10 +63,10 @@ class Dispatcher:
         """Run a gang until it ends, fails or is told to stop."""
         job, engine = self.jobs[gang[0].job], self.engines[gang[0].job]
 
-        def on(engine: Engine) -> Iterator[Piece]:
+        def on(taker: Engine) -> Iterator[Piece]:
             with self._seats[engine.device]:
                 if not stop.is_set():
-                    run = BlockRun(self.request, job, engine, gang, saved)
+                    run = BlockRun(self.request, job, taker, gang, saved)
                     yield from run.pieces(stop, snapshots)
 
         next_page: dict[int, int] = collections.defaultdict(int)
