@@ -1,15 +1,15 @@
 # Sourced by the other scripts, from the repository's root.
 
 # use_environment EXTRAS: put on PATH a virtual environment that has jaxtd and these extras.
-# There is one for each Python version. PYTHON picks the interpreter.
+# There is one for each Python version. PYTHON picks another than that of .python-version.
 use_environment() {
-  local python=${PYTHON:-python3} version folder
-  version=$("$python" -c 'import sys
-if sys.version_info < (3, 11):
-    sys.exit("jaxtd needs Python 3.11 or newer. Name one, as in PYTHON=python3.13")
-print("%d.%d" % sys.version_info[:2])')
-  folder=$PWD/.venv-$version
+  local python folder
+  python=${PYTHON:-python$(<.python-version)}
+  command -v "$python" >/dev/null ||
+    { echo "There is no $python. Install it, or name another as PYTHON=..." >&2; return 1; }
+  folder=$PWD/.venv-$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())')
   [ -x "$folder/bin/pip" ] || "$python" -m venv "$folder"
-  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}"
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    --editable ".${1:+[$1]}"
   PATH=$folder/bin:$PATH
 }

@@ -45,8 +45,7 @@ class _Name(NamedTuple):
 def refusing_draws() -> Iterator[None]:
     """Raise, naming the line, if users' code draws a random number in this thread."""
     watch, previous = _Watch(), sys.gettrace()
-    hook = watch.on_call  # Python 3.11 may call it after it has let go of it.
-    sys.settrace(hook)
+    sys.settrace(watch.on_call)
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ class Frozen:
     """`function` does what the original did, on arguments of these shapes."""
 
     def __init__(self, original: Callable[..., Any], *arguments: Any, inline: bool = False) -> None:
-        """`inline` shows callers its operations, at the cost, in JAX 0.10, of their lines."""
+        """`inline` shows callers its operations, and may lose their lines."""
         self._jaxpr, results = jax.make_jaxpr(original, return_shape=True)(*arguments)
         self.shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
         evaluate, structure = core.jaxpr_as_fun(self._jaxpr), jax.tree.structure(results)

@@ -78,7 +78,7 @@ def maximization_bias() -> Model:
     return model._replace(legal_counts=np.int32([2, 10]), reward_std=F32([0, 1]))
 
 
-# On Python 3.13, Numba would otherwise count references to the arrays at every step.
+# Numba would otherwise count references to the arrays at every step.
 uncounted = numba.njit(error_model="numpy", _nrt=False)
 
 

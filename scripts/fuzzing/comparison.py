@@ -53,7 +53,7 @@ def plainly(program, shared, inputs):
             first,
         )
 
-    # JAX 0.10's simplifier merges a slice of a slice, and forgets to clamp the inner one.
+    # XLA's simplifier can merge a slice of a slice, and forget to clamp the inner one.
     options = QUICK_TO_COMPILE | {"xla_disable_hlo_passes": "algsimp"}
     run = jax.jit(one_run, compiler_options=options)
     runs = [run(jax.tree.map(lambda x, k=k: x[k], inputs)) for k in range(RUNS)]

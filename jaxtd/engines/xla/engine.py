@@ -47,8 +47,7 @@ class Tuning(NamedTuple):
 
 
 CPU = Tuning(
-    # JAX 0.10 hands kernels to other threads whatever it is told, unless their arrays are small.
-    (4, 16, 64, 128 if jax.__version_info__ < (0, 11) else 256),
+    (4, 16, 64, 256),
     16,
     False,
     2**14,
