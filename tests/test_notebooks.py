@@ -80,7 +80,7 @@ def test_the_tutorial(tmp_path):
     outputs = [output for cell in execute(notebook, tmp_path) for output in cell.outputs]
     assert not [output for output in outputs if output.get("name") == "stderr"]
     said = text(outputs)
-    assert "Exact, as far as" in said
+    assert "Exact: each action always did the same" in said
     assert "The best return is -9.0" in said  # One up, seven along and one down.
     assert "Best: agent=Expected Sarsa, alpha=1.0" in said
     assert said.endswith("(2, 7) (3, 7)\n")

@@ -1,12 +1,15 @@
 """Progress bars, on a terminal or in a notebook."""
 
 import sys
+import threading
 from typing import Any
 
 DELAY_SECONDS = 0.5
 REDRAW_SECONDS = 0.1
 LOG_SECONDS = 10
 NOTEBOOK_COLUMNS = 80
+
+_drawing = threading.RLock()
 
 
 def progress_bar(progress: bool | None, total: float, unit: str, initial: float = 0) -> Any:
@@ -20,8 +23,12 @@ def progress_bar(progress: bool | None, total: float, unit: str, initial: float 
         return None
     from tqdm import tqdm
 
+    class Bar(tqdm):
+        # tqdm's own is a semaphore with a process to track it, which complains after Ctrl-C.
+        _lock = _drawing
+
     # Text needs no widgets. A notebook would paint stderr as a warning.
-    return tqdm(
+    return Bar(
         total=total,
         initial=initial,
         unit=unit,

@@ -21,11 +21,11 @@ from sweep_problems import SARSA, Corridor
 def sweep(**options):
     return td.sweep(Corridor(), SARSA, episodes=20_000, runs=50, **options)
 
-run_block, blocks = Driver._run_block, []
+run_gang, blocks = Driver._run_gang, []
 """
 
 SHARE = """
-Driver._run_block = lambda *a, **k: blocks.append(a[1].number) or run_block(*a, **k)
+Driver._run_gang = lambda *a, **k: blocks.extend(x.number for x in a[1]) or run_gang(*a, **k)
 td.save(sweep(reduce=True), f"{folder}/reduced{rank}.nc")
 print("blocks:", sorted(blocks))
 td.save(sweep(), f"{folder}/full{rank}.nc")
@@ -38,13 +38,13 @@ for mistake in ({"seed": rank}, {"checkpoint": f"{folder}/full0.nc"}):
 
 DIE = """
 def fatal(*arguments, **options):
-    for piece in run_block(*arguments, **options):
+    for piece in run_gang(*arguments, **options):
         if piece.page == 2:
             os.kill(os.getpid(), signal.SIGKILL)
         yield piece
 
 if rank == 1:
-    Driver._run_block = fatal
+    Driver._run_gang = fatal
 try:
     sweep(checkpoint=f"{folder}/checkpoint")
 except td.SweepError as error:

@@ -9,7 +9,7 @@ class Progress:
     """A bar that counts runs, and fractions of those under way."""
 
     def __init__(self, results: Results, progress: bool | None) -> None:
-        self.sizes = [block.stop - block.start for block in results.blocks]
+        self.sizes = [block.size for block in results.blocks]
         self.done: dict[int, float] = {number: self.sizes[number] for number in results.ended}
         self.bar = progress_bar(progress, sum(self.sizes), "runs", sum(self.done.values()))
 
