@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -20,8 +20,6 @@ from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_act
 from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
 
 DEFAULT_EPSILON = 0.1
-
-AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def _as_number_or_table(value: Any) -> Any:
@@ -163,11 +161,13 @@ class TDAgent(Agent):
         reward = transition.reward
         return jnp.where(transition.terminated, reward, reward + self.gamma * next_value)
 
-    def visit(self, table: AnyTable, entry: Entry, when: Observation) -> tuple[AnyTable, Array]:
+    def visit[AnyTable: Table](
+        self, table: AnyTable, entry: Entry, when: Observation
+    ) -> tuple[AnyTable, Array]:
         """Count a visit to an entry. Return the table to go on with, and α."""
         return self.step_size(*table.counted(entry), when)
 
-    def step_size(
+    def step_size[AnyTable: Table](
         self, table: AnyTable, visits: Array | None, when: Observation
     ) -> tuple[AnyTable, Array]:
         """Do as `visit` does for an entry with so many earlier `visits`, and count nothing."""

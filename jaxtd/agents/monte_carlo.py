@@ -113,7 +113,7 @@ class MonteCarlo(Prediction):
                 share - fading * weight,
             )
             small = (alpha > 0) & (alpha < SMALL_STEP)
-            old = map(Sum, (keep, known, weight), memory.fine[state])
+            old = map(Sum, (keep, known, weight), memory.fine[state], strict=False)
             sums = [each.add(step) for each, step in zip(old, steps, strict=True)]
             fine = jnp.where(small, jnp.stack([*(x.low for x in sums), 1]), memory.fine[state])
             row = tuple(jnp.where(small, x.high, y) for x, y in zip(sums, row, strict=True))

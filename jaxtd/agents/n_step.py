@@ -124,7 +124,7 @@ class NStepAgent(Bootstrapping):
     ) -> tuple[Memory, Array]:
         table, window, returns = memory
         oldest = window.get(0)
-        entry = tuple(map(within, oldest.entry, table.values.shape))
+        entry = tuple(map(within, oldest.entry, table.values.shape, strict=False))
         target, ratio = self._target(memory, now, rest)
         table, alpha = self.step_size(table, oldest.visits, now.before)
         step = (alpha if ratio is None else alpha * ratio) * (target - table.at(entry))

@@ -72,13 +72,13 @@ class Stretch(NamedTuple):
     ratio: Array | None
     """The product of their importance ratios."""
 
-    def then(self, later: "Stretch") -> "Stretch":
+    def then(self, later: Stretch) -> Stretch:
         ratio = None if self.ratio is None else self.ratio * later.ratio  # type: ignore[operator]
         return Stretch(
             self.gain + self.discount * later.gain, self.discount * later.discount, ratio
         )
 
-    def emptied(self, when: ArrayLike = True) -> "Stretch":
+    def emptied(self, when: ArrayLike = True) -> Stretch:
         nothing = Stretch(0.0, 1.0, None if self.ratio is None else 1.0)  # type: ignore[arg-type]
         return jax.tree.map(lambda new, old: jnp.where(when, jnp.float32(new), old), nothing, self)
 

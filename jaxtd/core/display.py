@@ -49,7 +49,7 @@ def aligned(rows: Iterable[Iterable[str]], gap: str = " ") -> str:
     """Return rows of cells as lines, with each column as wide as its widest cell."""
     cells = [list(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(gap.join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(gap.join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
 
 
 def likeliest(probabilities: np.ndarray) -> np.ndarray:

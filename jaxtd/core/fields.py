@@ -5,15 +5,13 @@ import functools
 import inspect
 import numbers
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from jaxtd.core.grids import Vary, grids_in
-
-Kind = TypeVar("Kind")
 
 
 class Component(eqx.Module):
@@ -31,7 +29,7 @@ class Component(eqx.Module):
                 object.__setattr__(self, field.name, _as_real(value))
 
 
-def recast(component: Component, kind: type[Kind], **changes: Any) -> Kind:
+def recast[Kind](component: Component, kind: type[Kind], **changes: Any) -> Kind:
     """Return a `kind` with the fields of `component` and some `changes`, made with no checks."""
     copy = object.__new__(kind)
     for name, value in (vars(component) | changes).items():

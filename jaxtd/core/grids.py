@@ -27,7 +27,7 @@ class Vary:
     def labels(self) -> tuple[Any, ...]:
         return tuple(range(len(self.values))) if self.coordinate else self.shown
 
-    def converted(self, convert: Callable[[Any], Any]) -> "Vary":
+    def converted(self, convert: Callable[[Any], Any]) -> Vary:
         return dataclasses.replace(self, values=tuple(map(convert, self.values)))
 
     def require_usable(self, name: str) -> None:

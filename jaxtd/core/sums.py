@@ -13,21 +13,21 @@ class Sum(NamedTuple):
     low: Array
 
     @classmethod
-    def zero(cls) -> "Sum":
+    def zero(cls) -> Sum:
         return cls(jnp.float32(0), jnp.float32(0))
 
-    def add(self, term: Array) -> "Sum":
+    def add(self, term: Array) -> Sum:
         """Kahan's addition, for terms that are small beside the sum."""
         term = term + self.low
         high = self.high + term
         return Sum(high, term - (high - self.high))
 
-    def add_carrying_if(self, condition: Any, term: Array) -> "Sum":
+    def add_carrying_if(self, condition: Any, term: Array) -> Sum:
         """Add as plain float32 does, and keep the rounding error only if `condition` holds."""
         high, low = self.add(term)
         return Sum(high, jnp.where(condition, low, 0))
 
-    def add_any(self, term: Array) -> "Sum":
+    def add_any(self, term: Array) -> Sum:
         """Add a term of any size, to about 48 bits, by Knuth's two-sum."""
         rounded = self.high + term
         taken = rounded - self.high

@@ -69,7 +69,7 @@ class Engine(abc.ABC):
     """"kernel" or "xla"."""
     device: str
     """"cpu", or the model of the card."""
-    spare: "Engine | None" = None
+    spare: Engine | None = None
     """An engine that gives the same bits, and can take over if this one's device fails."""
     workers: int
     """How many batches are worth advancing at once, each on its own thread."""

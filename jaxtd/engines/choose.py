@@ -4,7 +4,7 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -19,7 +19,6 @@ from jaxtd.system.nvidia import HOW_TO_INSTALL
 
 ENGINES = ("auto", "kernel", "xla")
 
-Compiled = TypeVar("Compiled", bound=CompiledEngine)
 
 _lock = threading.RLock()
 _ledger = Ledger()
@@ -59,7 +58,9 @@ def _warn_once(program: Program, message: str) -> None:
     _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
 
 
-def _verified(program: Program, work: Work, where: Any, build: Callable[[], Compiled]) -> Compiled:
+def _verified[Compiled: CompiledEngine](
+    program: Program, work: Work, where: Any, build: Callable[[], Compiled]
+) -> Compiled:
     """Return the kernel engine for a place, once it has passed its check."""
     with _lock:
         refusals = _kept(program, "refusals", dict)

@@ -53,7 +53,7 @@ def blaming_the_compiler() -> Iterator[None]:
     """A program has been traced before it is compiled, so no error in here is the user's."""
     try:
         yield
-    except (Unsupported, Miscompiled, Forked, MemoryError):
+    except Unsupported, Miscompiled, Forked, MemoryError:
         raise
     except Exception as error:
         raise Miscompiled(f"{type(error).__name__}: {error}") from error

@@ -37,7 +37,7 @@ class _Moves(NamedTuple):
     probability: np.ndarray
     reward: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "_Moves":
+    def where(self, chosen: np.ndarray) -> _Moves:
         return _Moves(*(part[chosen] for part in self))
 
     def mask(self, shape: tuple[int, int], chosen: Any = slice(None)) -> np.ndarray:

@@ -101,7 +101,7 @@ class GridWorld(FiniteEnv):
         self.steps = StepTable(next_state, payment.ravel()[cell], self.terminals.ravel()[cell])
 
     @staticmethod
-    def from_file(path: str | os.PathLike[str], **settings: Any) -> "GridWorld":
+    def from_file(path: str | os.PathLike[str], **settings: Any) -> GridWorld:
         """Read a map from a UTF-8 file. Keywords win over the file's own settings."""
         try:
             return GridWorld(Path(path).read_text(encoding="utf-8-sig"), **settings)

@@ -63,7 +63,7 @@ class TabularMDP(Env):
         legal: Any = None,
         keep_absorbing: bool = False,
         max_episode_steps: int | None = None,
-    ) -> "TabularMDP":
+    ) -> TabularMDP:
         """Build from `transitions[s, a, s′]`, or with `layout="action_first"` from `[a, s, s′]`.
 
         A list of sparse matrices has one for each action. With as many states as actions, name
@@ -85,7 +85,7 @@ class TabularMDP(Env):
     @staticmethod
     def from_outcomes(
         outcomes: Any, *, start: Any = 0, max_episode_steps: int | None = None
-    ) -> "TabularMDP":
+    ) -> TabularMDP:
         """Build from lists of `(probability, next_state, reward, terminated)`.
 
         `outcomes[s][a]` is such a list, and both levels may be lists or dicts with integer

@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     ending: np.ndarray
     reward: np.ndarray
 
-    def within(self, states: np.ndarray) -> "Chain":
+    def within(self, states: np.ndarray) -> Chain:
         """Return the chain on a mask of states. To leave them is to end."""
         rows = self.moves[states]
         return Chain(rows[:, states], self.ending[states] + rows @ ~states, self.reward[states])

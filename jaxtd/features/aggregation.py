@@ -27,7 +27,7 @@ class Aggregation(Features):
     def num_features(self) -> int:
         return self.groups
 
-    def for_env(self, env: Env) -> "Aggregation":
+    def for_env(self, env: Env) -> Aggregation:
         states, name = env._rows(), type(env).__name__
         if states is None or env._observes():
             raise TypeError(f"Aggregation groups numbered states. For {name}, use TileCoding")

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,8 +16,6 @@ from jaxtd.core.fields import Component
 MOST_UNROLLED = 64
 OUTSIDE = -(2**30)
 """The index of what is out of range. It still is once a user has added an offset to it."""
-
-Carry = TypeVar("Carry")
 
 
 class Active(NamedTuple):
@@ -173,7 +171,7 @@ def read(array: Array, entry: Any) -> Array:
     return (terms if values is None else (terms.T * values).T).sum(0)
 
 
-def over_features(
+def over_features[Carry](
     entry: Any, size: int, change: Callable[[Carry, Any, Any], Carry], carry: Carry
 ) -> Carry:
     """Apply `change(carry, plain entry, xᵢ)` for each active feature. A row is one, with x = 1."""

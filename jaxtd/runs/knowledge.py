@@ -73,7 +73,7 @@ def require_harmless_gaps(env: Env, agent: Any) -> None:
 
         dynamics = Dynamics(env)
         used = dynamics.legal if agent.table == "q" else dynamics.reachable
-    except (NotImplementedError, TypeError):
+    except NotImplementedError, TypeError:
         if masks.rows_hide_masks(env):
             return
         used = np.ones(gaps.shape, bool)

@@ -48,7 +48,7 @@ class Recorder:
             return needs - {"latest"}
         return needs | {"return"} if "latest" in needs else needs
 
-    def compiled_part(self) -> "Recorder":
+    def compiled_part(self) -> Recorder:
         return dataclasses.replace(self, every=self.every and 1, reduce=False)
 
     def points(self, budget: Budget) -> int | None:

@@ -28,7 +28,7 @@ class Streams(NamedTuple):
         """Return a key for looking at the agent after so many steps. The run never uses it."""
         return jax.random.fold_in(as_key(jnp.stack([self.resets[1], self.steps[0]])), step)
 
-    def agent_keys(self) -> tuple["Streams", Array, Array]:
+    def agent_keys(self) -> tuple[Streams, Array, Array]:
         """Move on by a step, and return keys for `act` and `learn`, each led by a fresh word."""
         state, first = xoshiro(self.agent)
         state, second = xoshiro(state)

@@ -36,7 +36,7 @@ class Outcome(dict[str, Array]):
         return tuple(self.values()), tuple(self)
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> "Outcome":
+    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> Outcome:
         return cls(zip(names, values, strict=True))
 
 

@@ -53,12 +53,12 @@ class World:
     features: Features | None = None
 
     @classmethod
-    def of(cls, env: Env, agent: Any) -> "World":
+    def of(cls, env: Env, agent: Any) -> World:
         """Return the problem as this agent sees it."""
         features = features_of(agent)
         return cls(env, features and features.for_env(env))
 
-    def as_of(self, step: Array) -> "World":
+    def as_of(self, step: Array) -> World:
         return World(self.env.as_of(step), self.features)
 
     def reset(self, key: Array) -> Any:

@@ -24,7 +24,7 @@ class Summary(NamedTuple):
     """A number, or one for each mean."""
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Summary":
+    def of(cls, values: np.ndarray) -> Summary:
         """Summarise the first axis in float64, without a float64 copy of the whole."""
         runs = len(values)
         block = max(VALUES_AT_ONCE // max(values[0].size, 1), 1)

@@ -64,7 +64,7 @@ def _broadcast(x: Array, shape: Any, broadcast_dimensions: Any, **_: Any) -> Arr
 
 
 def _slice(x: Array, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True))]
 
 
 def _window(x: Array, starts: Any, sizes: Any) -> tuple[slice, ...]:

@@ -142,7 +142,7 @@ def _require(what: str, actual: Any, expected: Callable[[Way], list[Any]]) -> No
     for way in Way:
         try:
             theirs = expected(way)
-        except (TypeError, ValueError, IndexError):
+        except TypeError, ValueError, IndexError:
             if way == Way.JAX:
                 raise
             continue

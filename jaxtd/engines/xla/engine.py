@@ -105,7 +105,7 @@ class XlaEngine(Engine):
     def workers(self) -> int:  # type: ignore[override]
         return usable_cores() if self._every_core else len(self._batches)
 
-    def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> "XlaBatch":
+    def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> XlaBatch:
         require_xla()
         with self._lock:
             device = min(self._batches, key=lambda device: len(self._batches[device]))

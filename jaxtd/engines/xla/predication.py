@@ -6,7 +6,7 @@ sending its index out of range, and a table that only such writes have touched n
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jax import Array, lax
 from jax.extend import core
 
 from jaxtd.engines.xla.rewrites import REWRITES
-
-State = TypeVar("State")
 
 COSTLY_SIZE = 64
 """A branch that computes on a larger array is skipped when no lane takes it."""
@@ -28,7 +26,7 @@ class _Result(NamedTuple):
     """The very argument that `value` equals in such a lane."""
 
 
-def when(active: Array, function: Callable[[State], State], state: State) -> State:
+def when[State](active: Array, function: Callable[[State], State], state: State) -> State:
     """Return `function(state)` if `active`, and `state` if not.
 
     >>> jax.vmap(lambda on: when(on, lambda x: x.at[1].set(5), jnp.arange(3)))(
@@ -46,7 +44,7 @@ def when(active: Array, function: Callable[[State], State], state: State) -> Sta
     return jax.tree.unflatten(structure, _merge(active, results, old))
 
 
-def while_loop(
+def while_loop[State](
     condition: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
     """Do what `jax.lax.while_loop` does, at a cost under `vmap` that is that of the writes."""

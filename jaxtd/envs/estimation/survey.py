@@ -151,7 +151,7 @@ class Survey:
         try:
             observation, reward, terminated, truncated, info = answer
             reward = float(reward)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"{self.name}.step must return (observation, reward, terminated, truncated, info) "
                 f"with one number as the reward, not {answer!r}"
@@ -192,7 +192,7 @@ class Survey:
         key = key_of(observation)
         try:
             return self.numbers[key]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             pass
         if not is_discrete(key):
             raise ValueError(

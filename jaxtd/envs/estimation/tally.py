@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     times: np.ndarray
 
     @staticmethod
-    def of(counts: Mapping[Outcome, int]) -> "Tally":
+    def of(counts: Mapping[Outcome, int]) -> Tally:
         fields = np.fromiter(itertools.chain.from_iterable(counts), float, 5 * len(counts))
         state, action, after, reward, terminated = fields.reshape(-1, 5).T
         times = np.fromiter(counts.values(), int, len(counts))
@@ -35,7 +35,7 @@ class Tally(NamedTuple):
             state.astype(int), action.astype(int), after.astype(int), reward, terminated > 0, times
         )
 
-    def only(self, chosen: np.ndarray) -> "Tally":
+    def only(self, chosen: np.ndarray) -> Tally:
         return Tally(*(column[chosen] for column in self))
 
     def tries(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -60,7 +60,7 @@ class Tally(NamedTuple):
         table[:, found.state, found.action, outcome] = columns
         return Model(*table, start=starts / starts.sum(), legal=table[0].any(-1))  # type: ignore[misc]
 
-    def _with_few_rewards(self) -> "Tally":
+    def _with_few_rewards(self) -> Tally:
         """Sort the outcomes, and merge neighbouring rewards where a move has too many."""
         keys = self.reward, self.terminated, self.after, self.action, self.state
         found = self.only(np.lexsort(keys))

@@ -1,7 +1,5 @@
 """Turn a schedule into LLVM instructions, at any number of lanes."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -66,7 +66,7 @@ class Plan:
         self.width = self.lanes * self.registers
         self._loop_costs = functools.cache(self._find_loop_costs)
 
-    def fitted_to(self, schedules: Sequence[Schedule]) -> "Plan":
+    def fitted_to(self, schedules: Sequence[Schedule]) -> Plan:
         """Return the plan with its choices made for these passes."""
         uniform = uniform_nodes(x for each in schedules for x in each.nodes)
         self.settled = {x for x in uniform if not x.loops}

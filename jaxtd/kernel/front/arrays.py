@@ -4,8 +4,6 @@ A small array is a list of scalars. A large one computes only the elements that 
 and a table is memory plus pending writes, so a step's cost does not depend on its size.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Run StableHLO on symbolic arrays, which leaves a graph of scalar operations."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence

@@ -46,7 +46,7 @@ class Place:
         self.graph.hastened = True
         return Stored(array.commit(), array.shape)
 
-    def under(self, condition: Node) -> "Place":
+    def under(self, condition: Node) -> Place:
         return dataclasses.replace(self, branches=self.branches | {condition})
 
     def mask(self) -> Node:

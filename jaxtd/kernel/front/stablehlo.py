@@ -1,7 +1,5 @@
 """Lower a JAX function to StableHLO, and read that into plain Python objects."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import os

@@ -1,7 +1,5 @@
 """What a graph is made of: scalar values, buffers and loops."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

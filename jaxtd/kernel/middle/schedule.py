@@ -1,7 +1,5 @@
 """Order a graph's nodes, and find the work that is needed only under some condition."""
 
-from __future__ import annotations
-
 import dataclasses
 import graphlib
 from collections import defaultdict

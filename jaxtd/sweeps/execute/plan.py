@@ -28,7 +28,7 @@ class Plan:
     dispatcher: Dispatcher
 
     @classmethod
-    def make(cls, request: Request, jobs: list[Job], engine: str, device: Any) -> "Plan":
+    def make(cls, request: Request, jobs: list[Job], engine: str, device: Any) -> Plan:
         # An audit holds several copies of a run.
         largest = max(job.run_bytes for job in jobs)
         require_memory(4 * largest, "Use fewer states, features or actions", "working on one run")

@@ -36,7 +36,7 @@ class Workers:
             and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         )
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         if self._catches_interrupts:
             signal.signal(signal.SIGINT, self._interrupt)
         for _ in range(self._wanted):

@@ -55,7 +55,7 @@ class Rows:
     @classmethod
     def of_product(
         cls, names: dict[str, str], pair: Any, order: Iterable[str], **rest: Any
-    ) -> "Rows":
+    ) -> Rows:
         own = axes_in(pair)
         sizes = {name: len(own[name]) for name in order if name in own}
         count = math.prod(sizes.values())
@@ -66,11 +66,11 @@ class Rows:
     def axes(self) -> dict[str, tuple[Any, ...]]:
         return axes_in((self.env, self.agent))
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         positions = {name: places[rows] for name, places in self.positions.items()}
         return dataclasses.replace(self, positions=positions, count=len(rows))
 
-    def for_run(self, run: int) -> "Rows":
+    def for_run(self, run: int) -> Rows:
         """Return these rows in the environment of one run."""
         assert self.per_run is not None
         env = self.per_run.make_once(run)
@@ -100,7 +100,7 @@ class Rows:
         own |= {x.coordinate: x.shown[own[str(x.name)]] for x in grids if x.coordinate}
         return ", ".join([*self.names.values(), *(f"{name}={x}" for name, x in own.items())])
 
-    def split(self, *keys: Any) -> list["Rows"]:
+    def split(self, *keys: Any) -> list[Rows]:
         """Return the sets of rows that agree on the keys, each of which has a value for each."""
         which = self._numbered(keys)[1]
         return [self.take(np.flatnonzero(which == k)) for k in range(which.max() + 1)]

@@ -13,7 +13,7 @@ Arrays = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """By name: the dimensions after those of the settings, and values with cells as the first axis."""
 
 
-def curves_for(schema: Schema) -> "Whole | Reduced":
+def curves_for(schema: Schema) -> Whole | Reduced:
     return (Reduced if schema.reduce else Ragged if schema.end is None else Whole)(schema)
 
 

@@ -99,7 +99,7 @@ class Part:
             blank = xr.full_like(self.data["steps"], np.nan, np.float32).expand_dims(inner)
             self.data = self.data.assign({name: blank.transpose(..., *inner)})
 
-    def require_like(self, first: "Part") -> None:
+    def require_like(self, first: Part) -> None:
         ours, theirs = self.data, first.data
         for name in MUST_AGREE:
             if ours.attrs.get(name) != theirs.attrs.get(name):

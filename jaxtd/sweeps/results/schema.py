@@ -124,7 +124,7 @@ class Schema:
         return vars(self) | {"run_ids": _packed(self.run_ids), "footprints": footprints}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Schema":
+    def from_plain(cls, plain: dict[str, Any]) -> Schema:
         fields: dict[str, Any] = plain | {"run_ids": _unpacked(plain["run_ids"])}
         for kind in ("per_run", "per_point"):
             fields[kind] = {name: Variable(*parts) for name, parts in plain[kind].items()}

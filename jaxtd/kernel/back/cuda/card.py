@@ -54,7 +54,7 @@ class Card:
         self.call("cuKernelSetAttribute", limit, block_bytes, kernel.handle, self.ordinal)
         return kernel
 
-    def stream(self) -> "Stream":
+    def stream(self) -> Stream:
         return Stream(self)
 
 

@@ -40,7 +40,7 @@ class CardArray:
         self.shape, self.dtype, self._stream = tuple(shape), np.dtype(dtype), stream
         self.memory = stream.zeros(math.prod(shape) * self.dtype.itemsize)
 
-    def write(self, values: Any) -> "CardArray":
+    def write(self, values: Any) -> CardArray:
         array = np.asarray(values, self.dtype, order="C")
         if array.shape != self.shape:
             raise ValueError(f"an array of shape {array.shape} does not fit {self.shape}")
