@@ -1,4 +1,8 @@
+import os
 import signal
 
 # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# XLA's last bits differ on a GPU, and the tests bring their own cards.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")

@@ -140,11 +140,22 @@ def test_the_estimate_scales_a_sample_and_stops_when_it_is_enough(slices, expect
     assert payoff.estimated_seconds(cpu, Work(6_400, None, np.array), enough=100) == expected
 
 
-@pytest.mark.parametrize("hidden", ["", "-1"])
-def test_hidden_cards_are_not_looked_for(hidden, monkeypatch):
+@pytest.mark.parametrize(
+    ("platforms", "visible", "expected"),
+    [
+        ("", "0", True),
+        ("cuda,cpu", "1", True),
+        ("cpu", "0", False),
+        ("", "", False),
+        ("", "-1", False),
+    ],
+)
+def test_hidden_cards_are_not_looked_for(platforms, visible, expected, monkeypatch):
+    config = types.SimpleNamespace(values={"jax_platforms": platforms})
+    monkeypatch.setattr("jaxtd.system.nvidia.jax", types.SimpleNamespace(config=config))
     monkeypatch.setattr("ctypes.CDLL", lambda _: None)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
-    assert not may_have_card()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert may_have_card() == expected
 
 
 def test_a_narrow_sweep_starts_no_device_of_jax():
@@ -156,3 +167,21 @@ td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.1, policy=td.policies.Softmax(
 print(xla_bridge._backends, [x for x in sys.modules if x in ("cuda.core", "jaxtd.engines.cuda")])
 """
     assert output_of(python(code)).strip() == "{} []"
+
+
+def test_an_array_made_before_jax_has_started_works_after():
+    code = """
+import functools, jax, jax.numpy as jnp, jaxtd as td
+from sweep_problems import paying
+
+@functools.cache
+def prizes():
+    with jax.ensure_compile_time_eval():
+        return jnp.arange(200.0)
+
+env = paying(lambda key: prizes()[7 + jax.random.randint(key, (), 0, 1)])
+for engine in ("kernel", "xla", "xla"):
+    print(td.sweep(env, td.TD0(alpha=0.1), steps=2, engine=engine).total_reward.item())
+print((prizes() + jnp.ones(200))[7])
+"""
+    assert output_of(python(code)).split() == ["14.0", "14.0", "14.0", "8.0"]
