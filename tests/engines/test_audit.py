@@ -99,12 +99,19 @@ class PaysAtTheEnd(Treadmill):
         return 0 * state
 
 
-def test_a_fault_at_the_end_of_a_long_episode_is_caught(monkeypatch):
+@pytest.fixture
+def any_speed(monkeypatch):
+    """The audit's budgets are in seconds, and an emulator takes 30 times as many."""
+    monkeypatch.setattr("jaxtd.engines.audit.rehearsal.SECONDS_FOR_A_MILESTONE", 60)
+    monkeypatch.setattr("jaxtd.engines.compiled.AUDIT_SECONDS", 60)
+
+
+def test_a_fault_at_the_end_of_a_long_episode_is_caught(monkeypatch, any_speed):
     replace_operation(monkeypatch, "floor", lambda x: x.apply("ceil"))
     assert assert_caught(PaysAtTheEnd(), TD0, episodes=1).mean_return == 16_666
 
 
-def test_a_fault_that_a_short_sweep_missed_is_caught_by_a_longer_one(monkeypatch):
+def test_a_fault_that_a_short_sweep_missed_is_caught_by_a_longer_one(monkeypatch, any_speed):
     replace_operation(monkeypatch, "floor", lambda x: x.apply("ceil"))
     assert td.sweep(PaysAtTheEnd(), TD0, steps=2, record=()).attrs["engine"] == "kernel"
     assert_caught(PaysAtTheEnd(), TD0, episodes=1, record=())
