@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
 
 class Model(NamedTuple):
     outcomes: Shelf
+    """In the order of `visited`, so that those in use share the cache's lines."""
     visited: Shelf
     """The first `size` hold a state, and a mask of the actions to plan with there."""
     places: Array
@@ -104,7 +105,7 @@ class DynaQ(QLearning):
         slot = clip(place - 1, len(model.places))
         known = model.visited.get(slot)[1] | (jnp.arange(len(before.legal)) == action)
         known |= before.legal & (self.kappa > 0)
-        kept = model.outcomes.get((before.state, action))
+        kept = model.outcomes.get((slot, action))
         outcome = Outcome(
             jnp.where(terminated, -1, after.state),
             reward,
@@ -112,7 +113,7 @@ class DynaQ(QLearning):
             None if kept.legal is None else after.legal,
         )
         return Model(
-            model.outcomes.put((before.state, action), outcome),
+            model.outcomes.put((slot, action), outcome),
             model.visited.put(slot, (before.state, known)),
             model.places.at[before.state].set(place),
             model.size + new,
@@ -121,11 +122,12 @@ class DynaQ(QLearning):
     def _recall(self, model: Model, now: Transition, key: Array, number: Array) -> Transition:
         states, actions = len(model.places), len(now.before.legal)
         word = word_from(key, number)
-        state, known = model.visited.get(clip(below(word, model.size), states))
+        slot = clip(below(word, model.size), states)
+        state, known = model.visited.get(slot)
         state = clip(state, states)
         # Choosing the state used the whole part of word × size / 2³², which leaves the fraction.
         action = clip(pick_among(known, uniform_of(word * model.size.astype(jnp.uint32))), actions)
-        after, reward, step, legal = model.outcomes.get((state, action))
+        after, reward, step, legal = model.outcomes.get((slot, action))
         if step is not None:
             after = jnp.where(step > 0, after, state)
             legal = None if legal is None else jnp.where(step > 0, legal, known)
