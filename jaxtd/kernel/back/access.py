@@ -10,9 +10,9 @@ import numpy as np
 from jaxtd.kernel.back.lanes import CHUNK, PerLane, Value
 from jaxtd.kernel.back.llvm import scalar_type
 from jaxtd.kernel.back.lookups import look_up
-from jaxtd.kernel.back.plan import is_consecutive, possible, row_of
+from jaxtd.kernel.back.plan import is_consecutive, possible, row_of, tables_of
 from jaxtd.kernel.back.values import Seats, Target, Values
-from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of
+from jaxtd.kernel.middle.nodes import INDEX, Buffer, Loop, Node, buffer_of
 from jaxtd.kernel.middle.schedule import Schedule
 
 
@@ -62,6 +62,12 @@ class Access(Values):
             self._store_singly(node)
         elif not self._is_continued(node):
             self._store_rows(node)
+
+    def find_rows(self, loop: Loop) -> None:
+        """Note where one run's tables begin. Short of registers, LLVM finds that at each turn."""
+        for buffer in tables_of(loop) if self.lanes.width == 1 else ():
+            first = self.code.value(f"mul i32 {self.seats.row[0]}, {buffer.size}")
+            self.known["first", buffer] = first
 
     def _is_continued(self, store: Node) -> bool:
         """Return whether all that follows a store is another, to the next element in its row."""
@@ -155,6 +161,8 @@ class Access(Values):
         elif seats.along:
             row = (self.register.splat("i32", seats.row[0]),) * self.lanes.count
             stride, parts = buffer.size, (row, self.value(index))
+        elif first := self.known.get(("first", buffer)):
+            return (emit(f"add i32 {first}, {self.value(index)[0]}"),)
         else:
             stride, parts = buffer.size, (seats.row, self.value(index))
         return self.lanes.each(functools.partial(position, stride), *parts)

@@ -39,14 +39,27 @@ class Emitter(Access):
 
     def update(self, changes: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
         """Emit a step. Each input's next value is `put` once it is known, to free its register."""
-        waiting = dict(changes)
-        for step in [*self.schedule.steps, None]:
+        latches = self.schedule.latches(changes) if self.lanes.width > 1 else {}
+        waiting = {old: new for old, new in changes.items() if old not in latches}
+        later = set(latches.values())
+        for step in [*(x for x in self.schedule.steps if x not in later), None]:
             self.emit([] if step is None else [step])
             for old in [old for old, new in waiting.items() if step is None or new is step]:
                 readers = self.schedule.users[old]
                 if old in set(waiting.values()) or any(x not in self.known for x in readers):
                     self.value(old)  # Read it before it is overwritten.
                 put(old, self.value(waiting.pop(old)))
+        self._latch(latches, put)
+
+    def _latch(self, latches: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
+        for old in (x for new in latches.values() for x in new.args[:2] if x in latches):
+            self.value(old)
+        for condition in dict.fromkeys(new.args[0] for new in latches.values()):
+            anyone = self.code.value(f"icmp ne i64 {self.meeting([(condition, True)])}, 0")
+            with self.code.when(anyone), self._scope():
+                for old, new in latches.items():
+                    if new.args[0] is condition:
+                        put(old, self._node(new))
 
     def emit(self, steps: Iterable[Node | Branch]) -> None:
         ties = self._ties
@@ -134,12 +147,13 @@ class Emitter(Access):
 
     @contextlib.contextmanager
     def _each_lane(
-        self, bits: str, needed: Iterable[Node], slots: Slots
+        self, bits: str, guard: Guard, needed: Iterable[Node], slots: Slots
     ) -> Iterator[tuple[Emitter, Slots]]:
-        """Repeat for some lanes. Yields a lane's emitter, which knows `needed`, and its slots."""
+        """Repeat for lanes that meet a guard. Yields one that knows `needed`, and its slots."""
         lanes, single = self.lanes, Lanes(self.single)
         needed = self.plan.to_pass(needed)
         same = {x: (self.scalar(x),) for x in needed if x in self.uniform}
+        same[guard[0]] = (self.single.constant(BOOL.type(guard[1])),)
         spilled = {x: lanes.slot(x.dtype, self.value(x)) for x in needed if x not in same}
         rows = lanes.slot(INDEX, self.seats.row)
         with lanes.each_lane(bits) as lane:
@@ -175,7 +189,7 @@ class Emitter(Access):
 
         def singly() -> None:
             needed = [*self.schedule.needed_by(branch), *filter(self._is_given, inside)]
-            with self._each_lane(bits, needed, slots) as (emitter, own):
+            with self._each_lane(bits, branch.guard, needed, slots) as (emitter, own):
                 work(emitter, own)
 
         crowd = self.plan.crowd(inside, self.schedule) if self.lanes.width > 1 else 0
@@ -197,7 +211,7 @@ class Emitter(Access):
         bits = self.meeting([(node.args[0], True), *guards])
 
         def singly() -> None:
-            with self._each_lane(bits, node.args, slots) as (emitter, own):
+            with self._each_lane(bits, (node.args[0], True), node.args, slots) as (emitter, own):
                 emitter._turns(loop, initial, own, "1")
 
         crowd = self.plan.loop_crowd(loop) if self.lanes.width > 1 else 0
@@ -213,6 +227,7 @@ class Emitter(Access):
         for x in loop.outside:
             if x.dtype != MEMORY:
                 (self.scalar if self.is_uniform(x) else self.value)(x)
+        self.find_rows(loop)
         if self.lanes.width == 1 and self.plan.runs_along(loop):
             self._along(loop)
         else:
@@ -266,19 +281,27 @@ class Emitter(Access):
 
     def _along(self, loop: Loop) -> None:
         """Fill one run's tables a register at a time, and the remainder with shorter ones."""
-        flag, counter, code = *loop.carried[:2], self.code
-        outside = [x for x in loop.outside if x.dtype != MEMORY]
-        scalars = {("scalar", x): self.scalar(x) for x in outside} | {("scalar", flag): "true"}
         narrowest = min(x.detail[0].dtype.itemsize for x in loop.carried[2:])
         first, size, count = 0, self.plan.along * 4 // min(narrowest, 4), loop.count or 0
         while first < count:
             if turns := (count - first) // size:
-                with code.counting(turns) as turn:
-                    start = code.value(f"add i32 {code.value(f'mul i32 {turn}, {size}')}, {first}")
-                    register = Register(code, size, size > 1 and self.plan.wide_masks)
-                    seats = Seats(Lanes(register), self.seats.row, (), "-1", along=loop)
-                    known: dict[Any, Any] = {**scalars, ("scalar", counter): start}
-                    known[counter] = (register.ramp(start),)
-                    uniform = {flag, *outside}
-                    Emitter(self.target, seats, schedule_of(loop), uniform, ChainMap(known)).run([])
+                self._stretch(loop, first, size, turns)
             first, size = first + turns * size, size // 2
+
+    def _stretch(self, loop: Loop, first: int, size: int, turns: int) -> None:
+        flag, counter, code = *loop.carried[:2], self.code
+        outside = [x for x in loop.outside if x.dtype != MEMORY]
+        known: dict[Any, Any] = {("scalar", x): self.scalar(x) for x in outside}
+        known["scalar", flag] = "true"
+        lanes = Lanes(register := Register(code, size, size > 1 and self.plan.wide_masks))
+        seats = Seats(lanes, self.seats.row, (), "-1", along=loop)
+        body = Emitter(self.target, seats, schedule_of(loop), {flag, *outside}, ChainMap(known))
+        # LLVM would leave in the loop much of the work of spreading these, and the counter.
+        known |= {x: body.value(x) for x in outside}
+        ramp = lanes.variable(INDEX, (register.ramp(str(first)),))
+        with code.counting(turns) as turn:
+            start = code.value(f"add i32 {code.value(f'mul i32 {turn}, {size}')}, {first}")
+            known["scalar", counter], known[counter] = start, lanes.read(ramp, INDEX)
+            body.run([])
+            operands = f"{known[counter][0]}, {register.constant(INDEX.type(size))}"
+            lanes.assign(ramp, INDEX, (code.value(f"add {register.type(INDEX)} {operands}"),))

@@ -31,6 +31,9 @@ COMPARISONS = {
 }
 # Any other operation is the LLVM intrinsic of its own name, or of the name given here.
 INTRINSICS = {"abs": "fabs"}
+# Hints on a scalar select, by which LLVM makes it a branch or leaves it whole.
+ANY_WAY = ", !unpredictable !{}"
+NEARLY_ALWAYS = ', !prof !{!"branch_weights", i32 100000, i32 1}'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +107,9 @@ class Register:
             return value
         return self.from_flags(self.code.value(f"icmp ne {self.of('i8')} {value}, zeroinitializer"))
 
-    def select(self, dtype: np.dtype, flags: str, a: str, b: str) -> str:
-        type_ = self.type(dtype)
-        return self.code.value(f"select {self.of('i1')} {flags}, {type_} {a}, {type_} {b}")
+    def select(self, dtype: np.dtype, flags: str, a: str, b: str, hint: str = ANY_WAY) -> str:
+        type_, hint = self.type(dtype), hint if self.lanes == 1 else ""
+        return self.code.value(f"select {self.of('i1')} {flags}, {type_} {a}, {type_} {b}{hint}")
 
     def choose(self, dtype: np.dtype, mask: str, a: str, b: str) -> str:
         """Select by a boolean. Against zero, a wide mask needs only an `and`."""
@@ -131,6 +134,10 @@ class Register:
             args = args[0], value(f"and {type_} {args[1]}, {most}")
         if op in BINARY:
             return value(f"{BINARY[op][kind]} {type_} {args[0]}, {args[1]}")
+        if op == "min" and source.kind == "u" and node.args[1].constant and self.lanes == 1:
+            # This is how an index is clamped, and a good guess takes it off the chain to a load.
+            inside = value(f"icmp ule {type_} {args[0]}, {args[1]}")
+            return self.select(source, inside, args[0], args[1], NEARLY_ALWAYS)
         if op in COMPARISONS:
             flags = value(f"{COMPARISONS[op][kind]} {type_} {args[0]}, {args[1]}")
             return (

@@ -94,7 +94,7 @@ class Plan:
         return [x for x in numbers if not (x.constant or x in self.settled)]
 
     def runs_along(self, loop: Loop) -> bool:
-        return self.along > 1 and _fills(loop) and not _tables(loop) & self.interleaved
+        return self.along > 1 and _fills(loop) and self.interleaved.isdisjoint(tables_of(loop))
 
     def selects(self, index: Node) -> bool:
         """Return whether to reach an interleaved element by trying each that it might be."""
@@ -212,8 +212,8 @@ def is_consecutive(index: Node, loop: Loop) -> bool:
     return index is loop.carried[1]
 
 
-def _tables(loop: Loop) -> set[Buffer]:
-    return {buffer_of(x) for x in (*loop.carried, *loop.outside) if x.dtype == MEMORY}
+def tables_of(loop: Loop) -> list[Buffer]:
+    return [buffer_of(x) for x in (*loop.carried, *loop.outside) if x.dtype == MEMORY]
 
 
 def _fills(loop: Loop) -> bool:

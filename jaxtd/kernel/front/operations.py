@@ -189,7 +189,8 @@ def _while(call: Call, *initial: Array) -> list[Array]:
     call.graph.hastened |= writes and go.constant
     tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
-        x if k in changing else set_aside(call.place, x, tables) for k, x in enumerate(initial)
+        x if k in changing else call.place.up_to_date(set_aside(call.place, x, tables))
+        for k, x in enumerate(initial)
     ]
 
     def complete(carried: list[Array]) -> list[Array]:

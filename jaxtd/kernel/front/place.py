@@ -23,7 +23,7 @@ class Place:
     protected: frozenset[Any] | None = frozenset()
     """The sources of the buffers that loops must not change in place. None is all."""
     hasty: bool = False
-    """Whether `for_reading` may carry out writes, and a short loop change a table in place."""
+    """Whether `up_to_date` may carry out writes, and a short loop change a table in place."""
     branches: frozenset[Node] = frozenset()
     """The conditions of the branches around it, inside the nearest loop."""
     loop: tuple[Node, ...] = ()
@@ -35,12 +35,16 @@ class Place:
         )
 
     def for_reading(self, array: Array) -> Array:
-        """Return a table that a branch will read whole, with its pending writes carried out.
+        """Return a table that may be read whole. In a branch, that is `up_to_date`."""
+        return self.up_to_date(array) if self.branches else array
+
+    def up_to_date(self, array: Array) -> Array:
+        """Return a table that will be read many times, with its pending writes carried out.
 
         They may yet be dropped, or the old values be wanted. Then the step is compiled again.
         """
         pending = isinstance(array, Stored) and array.pending and array.buffer.writable
-        if not (pending and self.hasty and self.branches and array.size > SMALL):
+        if not (pending and self.hasty and array.size > SMALL):
             return array
         assert isinstance(array, Stored)
         self.graph.hastened = True

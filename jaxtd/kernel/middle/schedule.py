@@ -2,8 +2,8 @@
 
 import dataclasses
 import graphlib
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from jaxtd.kernel.errors import Overwritten
 from jaxtd.kernel.middle.nodes import MEMORY, Loop, Node, buffer_of, offset_of, walk
@@ -89,6 +89,16 @@ class Schedule:
         working = (x for x in inside if x.op != "result")
         used = (y for x in working for y in (*x.args, *(g[0] for g in self.guards[x])))
         return [x for x in dict.fromkeys(used) if x not in inside or x.op == "input"]
+
+    def latches(self, changes: Mapping[Node, Node]) -> dict[Node, Node]:
+        """Return the changes that keep the old value, but on a condition that has a branch."""
+        takers = Counter(changes.values())
+        return {
+            old: new
+            for old, new in changes.items()
+            if new.op == "select" and new.args[2] is old and new.args[0] in self.conditions
+            if takers[new] == 1 and not self.users[new]
+        }
 
     def _longest_chains_first(self) -> list[Node]:
         """Interleave independent chains, which are too long for a processor to overlap unaided."""

@@ -113,6 +113,8 @@ def _integer_rule(op: str, a: Node, b: Node) -> Node | None:
         return a
     if op in ("add", "xor") and b.constant and a.op == op and a.args[1].constant:
         return graph.apply(op, a.args[0], graph.apply(op, a.args[1], b))
+    if op == "sub" and a.op == "add" and b in a.args:
+        return a.args[a.args[0] is b]
     return None
 
 
