@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy.random as npr
 
+from jaxtd.core.lines import aside_around, following_lines, is_library
+
 FROZEN_DRAW = (
     "draws from a Python or NumPy random generator, which happens only once, while compiling. "
     "Use jax.random with the key, or for a fixed table draw it beforehand"
@@ -26,10 +28,6 @@ FROZEN_DRAW = (
 
 _GENERATORS = random.Random, npr.Generator, npr.RandomState, npr.BitGenerator
 _MAKERS = random.Random, random.SystemRandom, npr.Generator, npr.RandomState, npr.default_rng
-_LIBRARIES = {"jax", "jaxlib", "jaxtd", "chex", "equinox", "jaxtyping", "numpy", "optax"}
-_LIBRARIES |= sys.stdlib_module_names
-ASIDES = ("_find_and_load", "__del__")
-"""Imports and finalizers are no part of the code being traced."""
 LOOKS_AT_A_LINE = 4
 ITEMS_OF_A_CONTAINER, DEEPEST = 32, 3
 
@@ -44,51 +42,33 @@ class _Name(NamedTuple):
 @contextlib.contextmanager
 def refusing_draws() -> Iterator[None]:
     """Raise, naming the line, if users' code draws a random number in this thread."""
-    watch, previous = _Watch(), sys.gettrace()
-    sys.settrace(watch.on_call)
-    try:
+    watch = _Watch(aside_around(sys._getframe()))
+    with following_lines(watch.on_line):
         yield
-    finally:
-        sys.settrace(previous)
     for generator, state, place in watch.named.values():
         if state is None or state != _state(generator):
             raise ValueError(f"{place}: this line {FROZEN_DRAW}")
 
 
 class _Watch:
-    def __init__(self) -> None:
+    def __init__(self, aside: types.FrameType | None) -> None:
         self.named: dict[int, tuple[Any, bytes | None, str]] = {}
         self.looks: collections.Counter[tuple[types.CodeType, int]] = collections.Counter()
-        self.aside = False
+        self.aside = aside
+        """The import that the whole trace is a part of, if there is one."""
 
-    def on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        """This runs for every call that JAX makes, so it is kept short."""
-        if frame.f_code.co_name in ASIDES and not self.aside:
-            self.aside = True
-            return self._in_aside
-        return None if _is_library(frame.f_globals.get("__name__")) or self.aside else self._on_line
-
-    def _in_aside(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        self.aside = event != "return"
-        return self._in_aside
-
-    def _on_line(self, frame: types.FrameType, event: str, _: Any) -> Any:
+    def on_line(self, frame: types.FrameType) -> None:
         code, line = frame.f_code, frame.f_lineno
-        if event == "line" and self.looks[code, line] < LOOKS_AT_A_LINE:
-            self.looks[code, line] += 1
-            scope = collections.ChainMap(frame.f_locals, frame.f_globals)
-            for name in _names_by_line(code).get(line, ()):
-                # An object that cannot be looked into is no reason to stop the user's code.
-                with contextlib.suppress(Exception):
-                    for found in _generators(name, scope):
-                        place = f"{code.co_filename}, line {line}"
-                        self.named.setdefault(id(found), (found, _state(found), place))
-        return self._on_line
-
-
-@functools.cache
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+        if self.looks[code, line] >= LOOKS_AT_A_LINE or aside_around(frame) is not self.aside:
+            return
+        self.looks[code, line] += 1
+        scope = collections.ChainMap(frame.f_locals, frame.f_globals)
+        for name in _names_by_line(code).get(line, ()):
+            # An object that cannot be looked into is no reason to stop the user's code.
+            with contextlib.suppress(Exception):
+                for found in _generators(name, scope):
+                    place = f"{code.co_filename}, line {line}"
+                    self.named.setdefault(id(found), (found, _state(found), place))
 
 
 def _state(generator: Any) -> bytes | None:
@@ -118,7 +98,7 @@ def _within(value: Any, depth: int) -> Iterator[Any]:
         return
     if issubclass(kind, tuple | list | dict):
         items = value.values() if isinstance(value, dict) else value
-    elif kind is types.SimpleNamespace or kind.__module__.partition(".")[0] not in _LIBRARIES:
+    elif kind is types.SimpleNamespace or not is_library(kind.__module__):
         items = _attributes(value)
     else:
         return

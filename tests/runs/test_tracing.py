@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import random
+import sys
 import threading
 import time
 import types
@@ -147,6 +148,39 @@ def test_a_draw_in_an_agent_or_a_record_names_its_line():
     for options in ({"agent": Jittery(alpha=0.5)}, {"record": {"x": lambda _: RNG.normal()}}):
         with pytest.raises(ValueError, match=r"test_tracing.py, line \d+: this line draws"):
             CALLS["kernel"](Pays(), **options)
+
+
+def test_a_draw_is_refused_while_another_thread_starts_and_ends_a_trace():
+    def pay(key):
+        other = threading.Thread(target=CALLS["kernel"], args=[paying(read_pay)])
+        other.start()
+        other.join()
+        return RNG.random() < 2
+
+    with pytest.raises(ValueError, match="this line draws"):
+        CALLS["kernel"](paying(pay))
+
+
+def test_an_import_may_draw_but_a_sweep_inside_one_may_not(tmp_path, monkeypatch):
+    draws = "import random\ndef draw(key): return float(random.random() < 2)\n"
+    (tmp_path / "drawn_table.py").write_text(f"{draws}PAY = draw(None)")
+    sweep = "from sweep_problems import SARSA, paying, td\ntd.sweep(paying(draw), SARSA, steps=2)"
+    (tmp_path / "drawing_study.py").write_text(draws + sweep)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert CALLS["kernel"](paying(lambda key: __import__("drawn_table").PAY)).mean_return == 1
+    with pytest.raises(ValueError, match="drawing_study.py, line 2: this line draws"):
+        __import__("drawing_study")
+
+
+def test_a_debugger_sees_a_users_code_and_no_monitor_is_left():
+    called, previous = set(), sys.gettrace()
+    sys.settrace(lambda frame, *_: called.add(frame.f_code))
+    try:
+        CALLS["kernel"](paying(read_pay))
+    finally:
+        sys.settrace(previous)
+    assert read_pay.__code__ in called
+    assert "jaxtd" not in map(sys.monitoring.get_tool, range(6))
 
 
 def test_another_threads_draws_are_no_fault():
