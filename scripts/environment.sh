@@ -12,4 +12,6 @@ use_environment() {
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
     --editable ".${1:+[$1]}"
   PATH=$folder/bin:$PATH
+  # Without bytecode, each process that a test starts takes three seconds more to import JAX.
+  unset PYTHONDONTWRITEBYTECODE
 }
