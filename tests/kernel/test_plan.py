@@ -19,6 +19,7 @@ from jaxtd.engines.cpu import KernelEngine
 from jaxtd.kernel.back.cpu.backlog import can_wait
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.kernel.back.plan import Plan
+from jaxtd.kernel.middle.nodes import MEMORY
 from jaxtd.kernel.middle.schedule import Branch
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
@@ -97,6 +98,46 @@ def test_work_on_shared_values_is_done_once():
     step = lambda i, x: x * table.sum() + i  # noqa: E731
     traced = assert_loop_matches_xla(step, generate("int32"), TRIPS)
     assert "result" in [node.op for node in plan_of(traced).fixed]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+@pytest.mark.parametrize("n", [2, 40, 127])
+def test_a_remainder_is_an_index_that_needs_no_check(dtype, n):
+    def step(i, state):
+        table, x = state
+        return table.at[x % n].set(i), x * 7 - 3
+
+    traced = assert_loop_matches_xla(step, (generate("int32", n + 9), generate(dtype)), TRIPS)
+    assert [node.args[1].is_(True) for node in traced.step.nodes if node.op == "store"] == [True]
+
+
+@pytest.mark.parametrize("cpu", [None, shaped_like(4, False)])
+def test_values_that_change_on_a_branchs_condition_change_together(cpu):
+    def step(i, state):
+        table, x, a, b, c, d, _ = state
+        seldom, odd = x % 11 == 0, x % 2 == 1
+        table = lax.cond(seldom, lambda: table.at[i].set(a), lambda: table)
+        table = lax.cond(odd, lambda: table.at[i + 9].set(b), lambda: table)
+        a, b, c = jnp.where(seldom, b, a), jnp.where(seldom, a, b), jnp.where(odd, a, c)
+        twice = jnp.where(seldom, x, d)
+        return table, x * 5 + 3, a, b, c, twice, twice
+
+    state = generate("int32", 40), *(generate("int32", seed=k) for k in range(6))
+    traced = assert_loop_matches_xla(step, state, TRIPS, cpu)
+    assert len(traced.step.latches(traced.changes)) == 3
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_loop_reads_a_write_from_before_it_even_one_that_is_dropped(kept):
+    def step(i, state):
+        table, total = state
+        written = table.at[i].set(total)
+        total = lax.fori_loop(0, i % 7, lambda k, total: total * 3 + written[k], total)
+        return written if kept else table, total
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 90), generate("int32")), TRIPS)
+    tables = [x.op for loop in loops_of(traced) for x in loop.outside if x.dtype == MEMORY]
+    assert tables == ["store" if kept else "memory"]
 
 
 def job_and_engine(env, agent, **options):

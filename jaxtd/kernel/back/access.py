@@ -135,14 +135,16 @@ class Access(Values):
             candidates.append((here, self._registers_from(buffer, "0", offset + k)))
         return candidates
 
-    def _read(self, dtype: np.dtype, pointers: Value) -> Value:
+    def _read(self, dtype: np.dtype, pointers: Value, volatile: bool = False) -> Value:
         type_ = self.register.of(scalar_type(dtype))
-        stored = (self.code.load(type_, x, align=dtype.itemsize) for x in pointers)
+        stored = (self.code.load(type_, x, dtype.itemsize, volatile) for x in pointers)
         return tuple(self.register.from_stored(dtype, x) for x in stored)
 
     def _write(self, dtype: np.dtype, pointers: Value, value: Value, mask: Value | None) -> None:
         if mask is not None:
-            value = self.lanes.select(dtype, mask, value, self._read(dtype, pointers))
+            # Volatile stops LLVM from making this AVX2's masked store, which is slow on AMD's.
+            old = self._read(dtype, pointers, volatile=self.register.wide_masks)
+            value = self.lanes.select(dtype, mask, value, old)
         type_ = self.register.of(scalar_type(dtype))
         for part, pointer in zip(value, pointers, strict=True):
             self.code.store(type_, self.register.to_stored(dtype, part), pointer, dtype.itemsize)

@@ -56,7 +56,7 @@ def _describe(limit: str | None) -> Cpu:
 
 
 def optimized(text: str, machine: Any) -> Any:
-    """Parse a module and turn its stack variables into registers.
+    """Parse a module, turn its stack variables into registers, and drop those that nothing reads.
 
     The graph is already simplified, so LLVM's other passes would only cost time.
     """
@@ -66,6 +66,7 @@ def optimized(text: str, machine: Any) -> Any:
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
     passes.run(module, builder)
     return module
 

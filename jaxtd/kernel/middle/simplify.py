@@ -70,7 +70,19 @@ def _select(condition: Node, a: Node, b: Node) -> Node | None:
         return condition | b if a.detail else ~condition & b
     if a.dtype.kind == "b" and b.constant:
         return ~condition | a if b.detail else condition & a
-    return None
+    return _remainder(condition, a, b)
+
+
+def _remainder(condition: Node, shifted: Node, x: Node) -> Node | None:
+    """Give bounds to `x + n if x < 0 else x`, which ends each `%`, so that it needs no check."""
+    if not (x.dtype.kind == "i" and condition.op == "lt" and shifted.op == "add"):
+        return None
+    (tested, zero), (moved, n) = condition.args, shifted.args
+    if not (
+        tested is x is moved and zero.is_(0) and n.constant and -n.low <= x.low <= x.high < n.low
+    ):
+        return None
+    return (x + (x >> 8 * x.dtype.itemsize - 1 & n)).max(0).min(n - 1)
 
 
 def _conversion(op: str, dtype: np.dtype, x: Node) -> Node | None:
@@ -108,7 +120,7 @@ def _integer_rule(op: str, a: Node, b: Node) -> Node | None:
     if op in ("and", "or") and b.constant and b.detail in (0, ~a.dtype.type(0)):
         return b if (op == "and") == b.is_(0) else a
     if op == "and" and a.dtype.kind == "b":
-        return next((x for x, y in ((a, b), (b, a)) if x.op == "and" and y in x.args), None)
+        return next((x for x, y in ((a, b), (b, a)) if _implies(x, y)), None)
     if op == "rem" and a.low >= 0 and a.high < b.low:
         return a
     if op in ("add", "xor") and b.constant and a.op == op and a.args[1].constant:
@@ -116,6 +128,12 @@ def _integer_rule(op: str, a: Node, b: Node) -> Node | None:
     if op == "sub" and a.op == "add" and b in a.args:
         return a.args[a.args[0] is b]
     return None
+
+
+def _implies(x: Node, y: Node) -> bool:
+    if x.op == "lt" and y.op == "xor" and y.args[1].is_(True):
+        return y.args[0].op == "eq" and set(y.args[0].args) == set(x.args)
+    return x.op == "and" and y in x.args
 
 
 def _comparison(op: str, a: Node, b: Node) -> Node | None:
