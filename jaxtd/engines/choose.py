@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from jaxtd.engines.cpu import KernelEngine
 from jaxtd.engines.payoff import Ledger
 from jaxtd.kernel import Miscompiled, Unsupported
 from jaxtd.kernel.back.host import host_cpu
+from jaxtd.system.callers import warn
 from jaxtd.system.forks import require_xla
 from jaxtd.system.nvidia import HOW_TO_INSTALL
 
@@ -55,7 +55,7 @@ def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = 
 
 
 def _warn_once(program: Program, message: str) -> None:
-    _kept(program, message, lambda: warnings.warn(message, stacklevel=2))
+    _kept(program, message, lambda: warn(message))
 
 
 def _verified[Compiled: CompiledEngine](
@@ -102,7 +102,7 @@ def _on_cards_if_faster(cpu: KernelEngine, work: Work) -> Engine:
     except Unsupported:
         pass
     except Exception as error:  # The driver's errors have no public base class.
-        warnings.warn(f"Keeping to the CPU, since the GPU cannot be used: {error}", stacklevel=2)
+        warn(f"Keeping to the CPU, since the GPU cannot be used: {error}")
     return cpu
 
 

@@ -65,7 +65,7 @@ def test_conversions(source):
 def test_elementary_functions(dtype):
     def operations(a, b):
         unary = [lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.logistic, lax.rsqrt]
-        unary += [lax.sin, lax.cos, lax.tan, lax.cbrt]
+        unary += [lax.sin, lax.cos, lax.tan, lax.cbrt, jnp.log2, jnp.exp2]
         return each(unary, a), each([lax.pow, lax.atan2], a, b)
 
     with jax.enable_x64(True):
@@ -80,6 +80,18 @@ def test_float32_functions_are_within_a_few_last_places():
         for name, k in names.items():
             exact = getattr(np, name)(x[:, k].astype(np.float64))
             np.testing.assert_allclose(results[name], exact, rtol=6e-7, atol=2e-11, err_msg=name)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="it spells these with exp and log")
+def test_base_two_is_exact_at_whole_powers_and_close_elsewhere():
+    x = np.random.default_rng(0).uniform(-125, 125, 20_000).astype(np.float32)
+    for power, log in on_kernel(lambda x: (jnp.exp2(x), jnp.log2(abs(x))), x):
+        np.testing.assert_allclose(power, np.exp2(x.astype(np.float64)), rtol=3e-7)
+        np.testing.assert_allclose(log, np.log2(abs(x).astype(np.float64)), rtol=3e-7)
+    n = np.arange(-126, 128, dtype=np.float32)
+    for power, back in on_kernel(lambda n: (jnp.exp2(n), jnp.log2(jnp.exp2(n))), n):
+        np.testing.assert_array_equal(power, 2.0 ** n.astype(np.float64))
+        np.testing.assert_array_equal(back, n)
 
 
 def test_bounds_do_not_hide_overflow():

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sweep_problems import paying
 
 import jaxtd as td
 
@@ -141,3 +142,10 @@ def test_callbacks_see_only_steps_that_happen():
     with pytest.warns(UserWarning, match="XLA"):
         td.sweep(line_with(step=step), SARSA, steps=2)
     assert seen == [0, 1]
+
+
+def test_the_warning_of_a_fallback_belongs_to_the_callers_line():
+    env = paying(lambda key: jnp.fft.rfft(jax.random.uniform(key, (4,))).real[0])
+    with pytest.warns(UserWarning, match="slower XLA") as caught:
+        td.sweep(env, td.TD0(alpha=0.5), episodes=1)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -24,8 +24,8 @@ from jaxtd.system.forks import require_xla
 from jaxtd.system.jax_internals import on_host
 
 ELEMENTARY = {
-    "atan2", "cbrt", "cos", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "logistic",
-    "pow", "rsqrt", "sin", "tan", "tanh",
+    "atan2", "cbrt", "cos", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "log2",
+    "logistic", "pow", "rsqrt", "sin", "tan", "tanh",
 }  # fmt: skip
 SUMMING = {"cumprod", "cumsum", "dot_general", "reduce_prod", "reduce_sum"}
 SPELLED_OUT = {

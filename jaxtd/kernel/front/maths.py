@@ -80,6 +80,14 @@ def exp(x: Node) -> Node:
 
 
 @_float32_only
+def exp2(x: Node) -> Node:
+    bounded = x.max(-152).min(130)
+    n = bounded.apply("roundeven")
+    fraction = 1 + _exp_series((bounded - n) * math.log(2))
+    return is_nan(x).choose(x, _times_power_of_two(fraction, n.cast(np.int32)))
+
+
+@_float32_only
 def expm1(x: Node) -> Node:
     return (x.apply("abs") < 0.34).choose(_exp_series(x), exp(x) - 1)
 
@@ -109,6 +117,12 @@ def log(x: Node) -> Node:
     mantissa, exponent = _split_exponent(x)
     e = exponent.cast(np.float32)
     return _log_edges(x, e * LN2_HIGH + (_log_series(mantissa, 4) + e * LN2_LOW))
+
+
+@_float32_only
+def log2(x: Node) -> Node:
+    mantissa, exponent = _split_exponent(x)
+    return _log_edges(x, exponent.cast(np.float32) + _log_series(mantissa, 4) * (1 / math.log(2)))
 
 
 @_float32_only

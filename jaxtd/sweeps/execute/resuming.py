@@ -1,6 +1,5 @@
 """Whether a checkpoint belongs to this sweep, and whether it can go on after an upgrade."""
 
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from jaxtd.sweeps.results.assembly import Results
 from jaxtd.sweeps.results.configuration import read_configuration
 from jaxtd.sweeps.results.pieces import Kind, Piece
 from jaxtd.sweeps.results.schema import Block, Schema, cut_blocks
+from jaxtd.system.callers import warn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -51,10 +51,9 @@ def take_up(checkpoint: Checkpoint, plan: Plan, schema: Schema, partition: list[
             read_results(checkpoint, old),
         )
     if under_way := len(checkpoint.blocks_with(Kind.STATE)):
-        warnings.warn(
+        warn(
             f"checkpoint: {checkpoint.path} is from another version. Its finished runs are kept, "
-            f"and the {under_way} blocks that were under way start again",
-            stacklevel=1,
+            f"and the {under_way} blocks that were under way start again"
         )
     checkpoint.upgrade(header, (list(_saved(checkpoint, plan, x))[-1] for x in finished))
     return header["partition"]
