@@ -2,6 +2,8 @@ import gc
 import os
 import signal
 
+import pytest
+
 # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -10,3 +12,22 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 # Tracing makes millions of objects that last, and the collector would keep going over them.
 gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def xla_effort(request):
+    """XLA compiles quickly, except for files that hold it to exact bits or run it for long."""
+    import jax
+
+    from jaxtd.runs import programs
+
+    optimized = request.node.get_closest_marker("optimized_xla") is not None
+    jax.config.update("jax_disable_most_optimizations", not optimized)
+    if optimized:  # No cache knows of that setting.
+        jax.clear_caches()
+        programs._trace_ours.cache_clear()
+        programs._by_digest.clear()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest's last collections would take seconds.

@@ -7,6 +7,8 @@ import pytest
 from scripts.benchmarks.cases import Beyond, Case, Tiles, Workload
 from scripts.benchmarks.measure import agree
 
+pytestmark = pytest.mark.optimized_xla
+
 CASES = [
     Case("FrozenLake", "q_learning", 600, 1_000, gamma=0.99),
     Case("slippery cliff", "sarsa", 400, 60, (0.2,)),

@@ -10,6 +10,8 @@ from sweep_problems import recut
 
 import jaxtd as td
 
+pytestmark = pytest.mark.optimized_xla
+
 
 @pytest.mark.parametrize("name", golden.RESULTS)
 def test_a_seed_gives_the_same_bits(name):

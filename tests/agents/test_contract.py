@@ -12,6 +12,8 @@ from jaxtd.cli.agents import built_in_agents
 from jaxtd.policies import EpsilonGreedy, Greedy, Softmax
 from jaxtd.schedules import Exponential, Inverse, Linear
 
+pytestmark = pytest.mark.optimized_xla
+
 TANGLE = ref.tangle()
 
 

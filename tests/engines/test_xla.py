@@ -17,6 +17,8 @@ from jaxtd.engines.choose import choose
 from jaxtd.engines.xla import engine as xla
 from jaxtd.system.cores import usable_cores
 
+pytestmark = pytest.mark.optimized_xla
+
 INTEGER = jax.ShapeDtypeStruct((), np.int32)
 
 

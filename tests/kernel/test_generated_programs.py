@@ -7,6 +7,8 @@ from jaxtd.kernel.front.operations import OPERATIONS
 from scripts.fuzzing.comparison import find_fault, shrink
 from scripts.fuzzing.programs import generate
 
+pytestmark = pytest.mark.optimized_xla
+
 
 @pytest.mark.parametrize("seed", range(8))
 def test_both_engines_agree_with_a_plain_loop(seed, monkeypatch):

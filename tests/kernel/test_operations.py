@@ -10,6 +10,8 @@ from kernel_harness import ROWS, assert_matches_xla, assert_same, generate, on_k
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.host import host_cpu
 
+pytestmark = pytest.mark.optimized_xla
+
 BOTH = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.min, lax.max]
 COMPARE = [lax.lt, lax.le, lax.gt, lax.ge, lax.eq, lax.ne]
 BITS = [lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor]
