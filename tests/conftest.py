@@ -27,6 +27,8 @@ def xla_effort(request):
         jax.clear_caches()
         programs._trace_ours.cache_clear()
         programs._by_digest.clear()
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def pytest_sessionfinish():

@@ -12,14 +12,13 @@ import inspect
 import itertools
 import pickle
 import random
-import sys
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy.random as npr
 
-from jaxtd.core.lines import aside_around, following_lines, is_library
+from jaxtd.core.lines import following_lines, is_library
 
 FROZEN_DRAW = (
     "draws from a Python or NumPy random generator, which happens only once, while compiling. "
@@ -42,7 +41,7 @@ class _Name(NamedTuple):
 @contextlib.contextmanager
 def refusing_draws() -> Iterator[None]:
     """Raise, naming the line, if users' code draws a random number in this thread."""
-    watch = _Watch(aside_around(sys._getframe()))
+    watch = _Watch()
     with following_lines(watch.on_line):
         yield
     for generator, state, place in watch.named.values():
@@ -51,15 +50,13 @@ def refusing_draws() -> Iterator[None]:
 
 
 class _Watch:
-    def __init__(self, aside: types.FrameType | None) -> None:
+    def __init__(self) -> None:
         self.named: dict[int, tuple[Any, bytes | None, str]] = {}
         self.looks: collections.Counter[tuple[types.CodeType, int]] = collections.Counter()
-        self.aside = aside
-        """The import that the whole trace is a part of, if there is one."""
 
     def on_line(self, frame: types.FrameType) -> None:
         code, line = frame.f_code, frame.f_lineno
-        if self.looks[code, line] >= LOOKS_AT_A_LINE or aside_around(frame) is not self.aside:
+        if self.looks[code, line] >= LOOKS_AT_A_LINE:
             return
         self.looks[code, line] += 1
         scope = collections.ChainMap(frame.f_locals, frame.f_globals)

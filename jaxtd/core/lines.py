@@ -4,11 +4,10 @@ import contextlib
 import functools
 import sys
 import threading
-import traceback
 import types
 from collections.abc import Callable, Iterator
 from sys import monitoring
-from typing import Any
+from typing import Any, NamedTuple
 
 LIBRARIES = {"jax", "jaxlib", "jaxtd", "chex", "equinox", "jaxtyping", "numpy", "optax"}
 LIBRARIES |= sys.stdlib_module_names
@@ -19,8 +18,15 @@ TOOLS = (4, 3, 5, 2, 1, 0)
 
 Listener = Callable[[types.FrameType], None]
 
-_listeners: dict[int, list[Listener]] = {}
-"""By thread. The last of each is the one that hears."""
+
+class _Follower(NamedTuple):
+    listener: Listener
+    aside: types.FrameType | None
+    """The import that all that it follows is a part of, if there is one."""
+
+
+_followers: dict[int, _Follower] = {}
+"""By thread."""
 _lock = threading.Lock()
 
 
@@ -28,24 +34,19 @@ _lock = threading.Lock()
 def following_lines(listener: Listener) -> Iterator[None]:
     """Give `listener` the frame, before each line that this thread runs outside `LIBRARIES`."""
     thread = threading.get_ident()
-    with _lock:
-        if not _listeners:
-            _start_monitoring()
-        _listeners.setdefault(thread, []).append(listener)
+    outer = _followers.get(thread)
     try:
+        with _lock:
+            _followers[thread] = _Follower(listener, _aside_around(sys._getframe()))
+            if _tool("jaxtd") is None:
+                _start_monitoring()
         yield
     finally:
         with _lock:
-            _listeners[thread].pop()
-            if not _listeners[thread]:
-                del _listeners[thread]
-            if not _listeners:
-                monitoring.free_tool_id(_tool("jaxtd"))
-
-
-def aside_around(frame: types.FrameType) -> types.FrameType | None:
-    """Return the innermost import or finalizer that a frame is a part of."""
-    return next((x for x, _ in traceback.walk_stack(frame) if x.f_code.co_name in ASIDES), None)
+            _followers.pop(thread, None)
+            _followers.update({thread: outer} if outer else {})
+            if not _followers and (tool := _tool("jaxtd")) is not None:
+                monitoring.free_tool_id(tool)
 
 
 @functools.cache
@@ -53,28 +54,41 @@ def is_library(module: str | None) -> bool:
     return str(module).partition(".")[0] in LIBRARIES
 
 
-def _tool(name: str | None) -> int:
+def _tool(name: str | None) -> int | None:
     """Return the place of the monitor of this name, or with None a free one."""
-    return next(tool for tool in TOOLS if monitoring.get_tool(tool) == name)
+    return next((tool for tool in TOOLS if monitoring.get_tool(tool) == name), None)
 
 
 def _start_monitoring() -> None:
-    tool, events = _tool(None), monitoring.events
+    tool, events = _tool(None) or 0, monitoring.events
     monitoring.use_tool_id(tool, "jaxtd")
     monitoring.register_callback(tool, events.LINE, _on_line)
     for entering in (events.PY_START, events.PY_RESUME):
-        monitoring.register_callback(tool, entering, _on_entering)
+        monitoring.register_callback(tool, entering, functools.partial(_on_entering, tool))
     monitoring.set_events(tool, events.PY_START | events.PY_RESUME)
 
 
-def _on_entering(code: types.CodeType, _: int) -> Any:
-    if is_library(sys._getframe(1).f_globals.get("__name__")):
+def _on_entering(tool: int, code: types.CodeType, _: int) -> Any:
+    frame = sys._getframe(1)
+    if is_library(frame.f_globals.get("__name__")):
         return monitoring.DISABLE
-    if threading.get_ident() in _listeners:
-        monitoring.set_local_events(_tool("jaxtd"), code, monitoring.events.LINE)
+    if _listener_for(frame):
+        monitoring.set_local_events(tool, code, monitoring.events.LINE)
     return None
 
 
 def _on_line(code: types.CodeType, _: int) -> None:
-    if listeners := _listeners.get(threading.get_ident()):
-        listeners[-1](sys._getframe(1))
+    if listener := _listener_for(frame := sys._getframe(1)):
+        listener(frame)
+
+
+def _listener_for(frame: types.FrameType) -> Listener | None:
+    follower = _followers.get(threading.get_ident())
+    return follower.listener if follower and _aside_around(frame) is follower.aside else None
+
+
+def _aside_around(frame: types.FrameType | None) -> types.FrameType | None:
+    """Return the innermost import or finalizer that a frame is a part of."""
+    while frame and frame.f_code.co_name not in ASIDES:
+        frame = frame.f_back
+    return frame

@@ -140,6 +140,18 @@ def test_a_loop_reads_a_write_from_before_it_even_one_that_is_dropped(kept):
     assert tables == ["store" if kept else "memory"]
 
 
+def test_a_read_after_a_search_costs_no_other_loop_its_place():
+    def step(i, state):
+        searched, other = state
+        searched = searched.at[i].set(other[0])
+        found = lax.while_loop(lambda k: (k < 89) & (searched[k] % 5 > 0), lambda k: k + 1, 0)
+        gain = searched[found]
+        return searched, lax.fori_loop(0, 8, lambda k, x: x.at[x[k] % 80].add(gain), other)
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 90), generate("int32", 80)), TRIPS)
+    assert (len(loops_of(traced)), traced.copied) == (2, {})
+
+
 def job_and_engine(env, agent, **options):
     job, *_ = make_jobs(parse_request(env, agent, runs=70, **options))
     return job, KernelEngine(job.traced.program, host_cpu())

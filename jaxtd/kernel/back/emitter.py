@@ -53,7 +53,7 @@ class Emitter(Access):
 
     def _latch(self, latches: Mapping[Node, Node], put: Callable[[Node, Value], None]) -> None:
         for old in (x for new in latches.values() for x in new.args[:2] if x in latches):
-            self.value(old)
+            self.value(old)  # One latch may take another's old value.
         for condition in dict.fromkeys(new.args[0] for new in latches.values()):
             anyone = self.code.value(f"icmp ne i64 {self.meeting([(condition, True)])}, 0")
             with self.code.when(anyone), self._scope():
@@ -291,13 +291,14 @@ class Emitter(Access):
     def _stretch(self, loop: Loop, first: int, size: int, turns: int) -> None:
         flag, counter, code = *loop.carried[:2], self.code
         outside = [x for x in loop.outside if x.dtype != MEMORY]
-        known: dict[Any, Any] = {("scalar", x): self.scalar(x) for x in outside}
+        known = ChainMap[Any, Any]({("scalar", x): self.scalar(x) for x in outside})
         known["scalar", flag] = "true"
         lanes = Lanes(register := Register(code, size, size > 1 and self.plan.wide_masks))
         seats = Seats(lanes, self.seats.row, (), "-1", along=loop)
-        body = Emitter(self.target, seats, schedule_of(loop), {flag, *outside}, ChainMap(known))
+        body = Emitter(self.target, seats, schedule_of(loop), {flag, *outside}, known)
         # LLVM would leave in the loop much of the work of spreading these, and the counter.
-        known |= {x: body.value(x) for x in outside}
+        for x in outside:
+            body.value(x)
         ramp = lanes.variable(INDEX, (register.ramp(str(first)),))
         with code.counting(turns) as turn:
             start = code.value(f"add i32 {code.value(f'mul i32 {turn}, {size}')}, {first}")

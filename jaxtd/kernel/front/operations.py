@@ -21,7 +21,7 @@ from jaxtd.kernel.front.arrays import (
 from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call, Rule
 from jaxtd.kernel.front.loops import while_loop
-from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, UNROLLED, Place
+from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, UNROLLED, Haste, Place
 from jaxtd.kernel.middle.nodes import Node
 
 MOST_UNROLLED_TRIPS = 16
@@ -169,7 +169,7 @@ def _is_better_rolled(place: Place, arrays: Sequence[Array], changing: list[int]
     tables = [x for x in map(arrays.__getitem__, changing) if isinstance(x, Stored)]
     written = {x.buffer for x in tables if x.size > UNROLLED and place.in_place(x.buffer)}
     views = [x for x in arrays if not isinstance(x, Stored)]
-    return place.hasty and bool(written) and not any(x.reads & written for x in views)
+    return bool(place.haste and written) and not any(x.reads & written for x in views)
 
 
 def _while(call: Call, *initial: Array) -> list[Array]:
@@ -186,10 +186,11 @@ def _while(call: Call, *initial: Array) -> list[Array]:
             break
         arrays = call.run(body, arrays)
 
-    call.graph.hastened |= writes and go.constant
+    if writes and go.constant:
+        call.graph.hastened = max(call.graph.hastened, Haste.SOME)
     tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
-        x if k in changing else call.place.up_to_date(set_aside(call.place, x, tables))
+        x if k in changing else call.place.up_to_date(set_aside(call.place, x, tables), Haste.FULL)
         for k, x in enumerate(initial)
     ]
 

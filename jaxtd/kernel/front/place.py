@@ -1,6 +1,7 @@
 """Where an operation stands in a program's control flow, and counted loops."""
 
 import dataclasses
+import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,16 @@ MOST_UNROLLED_NODES = 4000
 """Unrolling gives way to a loop once it has made this many nodes."""
 
 
+class Haste(enum.IntEnum):
+    """How early tables are written. If old values turn out to be wanted, less is tried."""
+
+    NONE = 0
+    SOME = 1
+    """Before a branch reads one whole, and in place in a short loop."""
+    FULL = 2
+    """Before any loop reads one, too."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Place:
     """Where in the program's control flow an operation stands."""
@@ -22,8 +33,7 @@ class Place:
     graph: Graph
     protected: frozenset[Any] | None = frozenset()
     """The sources of the buffers that loops must not change in place. None is all."""
-    hasty: bool = False
-    """Whether `up_to_date` may carry out writes, and a short loop change a table in place."""
+    haste: Haste = Haste.NONE
     branches: frozenset[Node] = frozenset()
     """The conditions of the branches around it, inside the nearest loop."""
     loop: tuple[Node, ...] = ()
@@ -36,18 +46,18 @@ class Place:
 
     def for_reading(self, array: Array) -> Array:
         """Return a table that may be read whole. In a branch, that is `up_to_date`."""
-        return self.up_to_date(array) if self.branches else array
+        return self.up_to_date(array, Haste.SOME) if self.branches else array
 
-    def up_to_date(self, array: Array) -> Array:
+    def up_to_date(self, array: Array, haste: Haste) -> Array:
         """Return a table that will be read many times, with its pending writes carried out.
 
         They may yet be dropped, or the old values be wanted. Then the step is compiled again.
         """
         pending = isinstance(array, Stored) and array.pending and array.buffer.writable
-        if not (pending and self.hasty and array.size > SMALL):
+        if not (pending and self.haste >= haste and array.size > SMALL):
             return array
         assert isinstance(array, Stored)
-        self.graph.hastened = True
+        self.graph.hastened = max(self.graph.hastened, haste)
         return Stored(array.commit(), array.shape)
 
     def under(self, condition: Node) -> Place:

@@ -17,7 +17,7 @@ from jaxtd.kernel.front.fills import assign
 from jaxtd.kernel.front.forwarding import forwarded_loads
 from jaxtd.kernel.front.interpreter import interpret
 from jaxtd.kernel.front.operations import OPERATIONS
-from jaxtd.kernel.front.place import Place
+from jaxtd.kernel.front.place import Haste, Place
 from jaxtd.kernel.front.stablehlo import DTYPES, Module
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node, everything, walk
@@ -27,8 +27,8 @@ LARGEST_ARRAY = 2**30 - 1
 """Positions are int32, and a per-run buffer has at least one row and a spare."""
 SMALL_COPY = 128
 """Copying this many elements costs less than the rest of a step."""
-ATTEMPTS = 5
-"""Each stops changing in place the tables that the one before could not, and the last all."""
+ATTEMPTS = 6
+"""Each has less haste, or copies the tables that the one before could not change. The last, all."""
 
 _compiling = threading.RLock()
 
@@ -110,15 +110,14 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
         if leaf.dtype not in DTYPES.values():
             raise Unsupported(f"a state or field of type {leaf.dtype}")
     module = Module(traced)
-    protected: frozenset[Any] = frozenset()
+    protected, haste = frozenset[Any](), Haste.FULL
     with deep_recursion():
         for attempt in range(ATTEMPTS):
-            place = Place(
-                Graph(), protected if attempt < ATTEMPTS - 1 else None, hasty=attempt == 0
-            )
+            place = Place(Graph(), protected if attempt < ATTEMPTS - 1 else None, haste)
             try:
                 return _build(module, leaves, state, once, place)
             except Overwritten as error:
+                haste = Haste(max(place.graph.hastened - 1, 0))
                 if not place.graph.hastened:
                     protected |= {buffer.source for buffer in error.args}
     raise Unsupported("a loop that reads a table's old values after changing it")

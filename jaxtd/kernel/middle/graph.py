@@ -31,8 +31,8 @@ class Graph:
         """For each version that a step makes by copying a buffer: that, and what it was `doing`."""
         self.work = 0
         """Operations made so far inside loops, each counted for every turn of those now closed."""
-        self.hastened = False
-        """Whether any write has been carried out early, to spare its readers."""
+        self.hastened = 0
+        """The most haste with which a write has been carried out early, to spare its readers."""
         self.keeping = False
         """Whether an array is being put in memory for reuse."""
         self._tables: dict[Any, Buffer] = {}

@@ -82,7 +82,8 @@ def _remainder(condition: Node, shifted: Node, x: Node) -> Node | None:
         tested is x is moved and zero.is_(0) and n.constant and -n.low <= x.low <= x.high < n.low
     ):
         return None
-    return (x + (x >> 8 * x.dtype.itemsize - 1 & n)).max(0).min(n - 1)
+    sign = x >> (8 * x.dtype.itemsize - 1)
+    return (x + (sign & n)).max(0).min(n - 1)  # The clamp changes no value, only the bounds.
 
 
 def _conversion(op: str, dtype: np.dtype, x: Node) -> Node | None:
@@ -126,7 +127,7 @@ def _integer_rule(op: str, a: Node, b: Node) -> Node | None:
     if op in ("add", "xor") and b.constant and a.op == op and a.args[1].constant:
         return graph.apply(op, a.args[0], graph.apply(op, a.args[1], b))
     if op == "sub" and a.op == "add" and b in a.args:
-        return a.args[a.args[0] is b]
+        return a.args[1] if a.args[0] is b else a.args[0]
     return None
 
 
