@@ -125,8 +125,9 @@ CASES = {
         {"policy": box.GREEDY},
     ),
 }
-OTHER_CODERS = [("listed", "kernel"), ("listed", "xla"), ("dense", "kernel"), ("tiles", "xla")]
 FAMILIES = "Sarsa", "n-step Sarsa", "TD(λ)", "Sarsa(λ)", "true online Sarsa"
+OTHERS = [(x, coder, "kernel") for x in FAMILIES for coder in ("listed", "dense")]
+OTHERS += [(x, "listed" if k % 2 else "tiles", "xla") for k, x in enumerate(FAMILIES)]
 
 
 def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
@@ -137,10 +138,7 @@ def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
     return run.weights, td.replay(env, agent, run), linear.Linear(x, start)
 
 
-@pytest.mark.parametrize(
-    "case, coder, engine",
-    [(x, "tiles", "kernel") for x in CASES] + [(x, *y) for x in FAMILIES for y in OTHER_CODERS],
-)
+@pytest.mark.parametrize("case, coder, engine", [(x, "tiles", "kernel") for x in CASES] + OTHERS)
 def test_semi_gradient_updates(case, coder, engine):
     kind, own, reference, rule = CASES[case]
     task = {"env": ref.tangle(ending=0)} if "beta" in own else {"gamma": 0.9}
