@@ -152,6 +152,15 @@ def test_a_read_after_a_search_costs_no_other_loop_its_place():
     assert (len(loops_of(traced)), traced.copied) == (2, {})
 
 
+def test_two_tables_may_each_become_the_other_turned_over():
+    def step(i, tables):
+        a, b = tables
+        return b[::-1] + a.max(), a[::-1] + b.max()
+
+    tables = generate("int32", 48, 3), generate("int32", 48, 3, seed=1)
+    assert_loop_matches_xla(step, tables, TRIPS)
+
+
 def job_and_engine(env, agent, **options):
     job, *_ = make_jobs(parse_request(env, agent, runs=70, **options))
     return job, KernelEngine(job.traced.program, host_cpu())

@@ -96,11 +96,12 @@ def _become(
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version
-    if not (value.flat or table.buffer in value.reads):
+    directly = fresh or place.in_place(table.buffer)
+    if directly and not (value.flat or table.buffer in value.reads):
         nested = _fill_by_axes(version, value, mask)
         if not _reads(nested, table):
             return nested
-    if fresh or place.in_place(table.buffer):
+    if directly:
         filled = _fill({version: value}, mask)
         if _is_safe(filled):
             return filled[0]
