@@ -43,8 +43,10 @@ def following_lines(listener: Listener) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _followers.pop(thread, None)
-            _followers.update({thread: outer} if outer else {})
+            if outer:
+                _followers[thread] = outer
+            else:
+                _followers.pop(thread, None)
             if not _followers and (tool := _tool("jaxtd")) is not None:
                 monitoring.free_tool_id(tool)
 
@@ -61,7 +63,7 @@ def _tool(name: str | None) -> int | None:
 
 def _start_monitoring() -> None:
     tool, events = _tool(None) or 0, monitoring.events
-    monitoring.use_tool_id(tool, "jaxtd")
+    monitoring.use_tool_id(tool, "jaxtd")  # With no place free, this raises and says so.
     monitoring.register_callback(tool, events.LINE, _on_line)
     for entering in (events.PY_START, events.PY_RESUME):
         monitoring.register_callback(tool, entering, functools.partial(_on_entering, tool))

@@ -7,5 +7,5 @@ from pathlib import Path
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(PACKAGE,))
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2, skip_file_prefixes=(PACKAGE,))
