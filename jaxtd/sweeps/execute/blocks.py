@@ -86,7 +86,10 @@ class BlockRun:
         self.may_be_endless = guarded and not request.marks_failures
 
     def pieces(self, stop: threading.Event, snapshots: bool = False) -> Iterator[Piece]:
-        """Run until the blocks end, fail or are told to stop."""
+        """Run until the blocks end, fail or are told to stop.
+
+        A piece may be a view of the runs' state, which changes when the next is asked for.
+        """
         budget, last_snapshot = self.request.budget, time.monotonic()
         while True:
             first = self.page * self.slots
@@ -105,13 +108,13 @@ class BlockRun:
                 break
             stopping = stop.is_set()
             if snapshots and (stopping or time.monotonic() - last_snapshot > SNAPSHOT_SECONDS):
-                leaves = map(np.array, jax.tree.leaves(run))
+                leaves = map(np.asarray, jax.tree.leaves(run))
                 yield from self._split(Kind.STATE, dict(zip(leaf_names(run), leaves, strict=True)))
                 last_snapshot = time.monotonic()
             if stopping:
                 break
             if page_is_full:
-                yield from self._pages(Kind.PAGE, run, copy=True)
+                yield from self._pages(Kind.PAGE, run)
             done = np.where(over, budget.amount, spent) / budget.amount
             for piece in self._split(Kind.PROGRESS, {"runs": done, "steps": run.tally.steps}):
                 yield piece._replace(
@@ -142,8 +145,8 @@ class BlockRun:
         for number, rows in self.rows.items():
             yield Piece(kind, {name: x[rows] for name, x in arrays.items()}, number, self.page)
 
-    def _pages(self, kind: Kind, run: Run, copy: bool = False) -> Iterator[Piece]:
-        """Empty the record buffers. A `copy` outlasts the next step."""
+    def _pages(self, kind: Kind, run: Run) -> Iterator[Piece]:
+        """Empty the record buffers."""
         recorder, first = self.request.recorder, self.page * self.slots
         recorded = np.asarray(recorder.recorded(run)) - first
         records = {name: np.asarray(kept) for name, kept in run.records.items()}
@@ -155,7 +158,7 @@ class BlockRun:
                 page = {k: blank(x.astype(np.float32), unreached, None) for k, x in page.items()}
             if recorder.reduce:
                 page = {name: block_moments(x, self.job.rows.count) for name, x in page.items()}
-            yield Piece(kind, jax.tree.map(np.array, page) if copy else page, number, self.page)
+            yield Piece(kind, page, number, self.page)
         self.page += 1
 
     def _problem(self, run: Run, faults: np.ndarray) -> Problem | None:

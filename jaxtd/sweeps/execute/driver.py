@@ -109,12 +109,12 @@ class Driver:
         left = [block for block in results.blocks if block.number not in results.ended]
         dispatcher = self.plan.dispatcher
         gangs = dispatcher.gangs(left[self.hosts.index :: self.hosts.count], self.saved)
-        with Workers(gangs, self._run_gang, dispatcher.threads) as workers:
+        sinks: list[Sink] = [self.checkpoint.write] if self.checkpoint else []
+        sinks += [results.add] * (self.hosts.count > 1)
+        run_gang = functools.partial(self._run_gang, results)
+        with Workers(gangs, run_gang, dispatcher.threads) as workers:
             more = bool(left)
             mishaps: list[Piece] = []
-            sinks: list[Sink] = (
-                [results.add, self.checkpoint.write] if self.checkpoint else [results.add]
-            )
             while more:
                 news, more = self.hosts.exchange(mishaps + workers.collect(), workers.busy)
                 mishaps = self._deliver(news, sinks)
@@ -137,9 +137,17 @@ class Driver:
                 mishaps.append(failure(str(error)))
         return mishaps
 
-    def _run_gang(self, gang: list[Block], stop: threading.Event) -> Iterator[Piece]:
+    def _run_gang(
+        self, results: Results, gang: list[Block], stop: threading.Event
+    ) -> Iterator[Piece]:
+        """Yield what the caller's thread needs. On one host, the worker fills in the results."""
         saved = [self.saved.pop(block.number) for block in gang if block.number in self.saved]
-        return self.plan.dispatcher.pieces(gang, stop, saved, snapshots=self.path is not None)
+        durable, alone = self.path is not None, self.hosts.count == 1
+        sinks: list[Sink] = [results.add] * alone
+        for piece in self.plan.dispatcher.pieces(gang, stop, saved, snapshots=durable):
+            yield from self._deliver([piece], sinks)
+            # Else only a piece's kind is read, or numbers that are its own.
+            yield piece.copy() if durable or not alone else piece
 
 
 def _take(source: Iterator[Piece], size: int) -> list[Piece]:

@@ -50,4 +50,4 @@ class Plan:
 
     def run_here(self, block: Block) -> Iterator[Piece]:
         """Run a block to its end, in this thread."""
-        return self.dispatcher.pieces([block], threading.Event())
+        return map(Piece.copy, self.dispatcher.pieces([block], threading.Event()))

@@ -18,7 +18,10 @@ COUNTS = ("steps", "episodes", "truncations")
 
 
 class Results:
-    """The arrays of a sweep, with cells × runs as one leading axis until the end."""
+    """The arrays of a sweep, with cells × runs as one leading axis until the end.
+
+    Threads may `add` the pieces of different blocks at once.
+    """
 
     def __init__(self, schema: Schema, partition: Sequence[int]) -> None:
         self.schema, self.blocks = schema, cut_blocks(schema.footprints, partition)

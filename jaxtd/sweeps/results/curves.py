@@ -1,6 +1,7 @@
 """Three ways to gather pages into curves: whole, of unknown length, and reduced over runs."""
 
 import collections
+import threading
 from typing import Any
 
 import numpy as np
@@ -54,17 +55,17 @@ class Ragged(Whole):
         super().__init__(schema)
         self.pages: list[tuple[Block, Piece]] = []
         self.points = self.held = 0
+        self._lock = threading.Lock()
 
     def add(self, block: Block, piece: Piece) -> None:
-        for name, page in piece.arrays.items():
-            points = self.schema.span(block, piece.page, page.shape[1:])[0].stop
-            if page.shape[1] and points > self.points:
-                self.schema.require_memory(points, self.held)
-                self.points = points
-            # A copy of the filled slots lets the block's buffers go.
-            piece.arrays[name] = np.ascontiguousarray(page)
-            self.held += page.nbytes
-        self.pages.append((block, piece))
+        with self._lock:
+            for page in piece.arrays.values():
+                points = self.schema.span(block, piece.page, page.shape[1:])[0].stop
+                if page.shape[1] and points > self.points:
+                    self.schema.require_memory(points, self.held)
+                    self.points = points
+                self.held += page.nbytes
+        self.pages.append((block, piece.copy()))
 
     def arrays(self, unfinished: np.ndarray, episodes: np.ndarray) -> Arrays:
         for name, variable in self.schema.per_point.items():
@@ -90,16 +91,18 @@ class Reduced:
         self.pages: dict[int, dict[int, Piece]] = collections.defaultdict(dict)
         self.ended: dict[int, Block] = {}
         self.next = 0
+        self._lock = threading.Lock()
 
     def add(self, block: Block, piece: Piece) -> None:
         # A block that goes on from an older snapshot gives some pages again.
         self.pages[block.number][piece.page] = piece
 
     def end(self, block: Block) -> None:
-        self.ended[block.number] = block
-        while self.next in self.ended:
-            self._fold(self.ended.pop(self.next))
-            self.next += 1
+        with self._lock:
+            self.ended[block.number] = block
+            while self.next in self.ended:
+                self._fold(self.ended.pop(self.next))
+                self.next += 1
 
     def arrays(self, unfinished: np.ndarray, episodes: np.ndarray) -> Arrays:
         for number in sorted(self.ended):

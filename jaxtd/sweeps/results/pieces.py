@@ -1,5 +1,6 @@
 """What workers report. The same pieces go to the results, the checkpoint and other hosts."""
 
+import copy
 import enum
 import io
 from typing import Any, NamedTuple
@@ -37,6 +38,9 @@ class Piece(NamedTuple):
     block: int = 0
     page: int = 0
     """How many pages of the block come before this piece."""
+
+    def copy(self) -> Piece:
+        return self._replace(arrays={name: copy.copy(x) for name, x in self.arrays.items()})
 
 
 def failure(message: str) -> Piece:

@@ -21,7 +21,7 @@ class Variable(NamedTuple):
 
     def allocate(self, *leading: int) -> np.ndarray:
         shape = *leading, *self.shape
-        return np.full(shape, np.nan, np.float32) if self.gaps else np.zeros(shape, self.dtype)
+        return np.full(shape, np.nan, np.float32) if self.gaps else np.empty(shape, self.dtype)
 
 
 class Footprint(NamedTuple):
