@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxtd.kernel.back.cpu.ring import contents
 from jaxtd.kernel.back.cpu.source import CACHE_LINE, source
 from jaxtd.kernel.back.cpu.widths import widths_for
 from jaxtd.kernel.back.cpu.zeros import aligned_zeros
@@ -30,7 +31,7 @@ class CpuKernel:
             with self._lock:
                 if width not in self.compiled:
                     pointer, i64 = ctypes.c_void_p, ctypes.c_int64
-                    parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer, pointer
+                    parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer
                     text = source(self.traced, self.cpu, width)
                     self.compiled[width] = MachineCode(text, self.cpu, i64, *parameters)
         return self.compiled[width]
@@ -49,9 +50,7 @@ class CpuKernel:
             if size >= 2**31:
                 raise ValueError(f"{rows:,} runs of {buffer} are too many for one batch")
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
-        queue, unfinished = np.ascontiguousarray(queue, np.int32), np.zeros(rows + 1, bool)
+        ring = np.array(queue, np.int32)
         room = aligned_zeros((width * self._room,), np.uint8, reused=False)
-        places = unfinished.ctypes.data, room.ctypes.data
-        code = self.code(width)
-        taken = code(pointers.ctypes.data, queue.ctypes.data, len(queue), rows, ticks, *places)
-        return np.concatenate([queue[taken:], queue[:taken][unfinished[queue[:taken]]]])
+        places = pointers.ctypes.data, ring.ctypes.data
+        return contents(ring, self.code(width)(*places, len(ring), rows, ticks, room.ctypes.data))

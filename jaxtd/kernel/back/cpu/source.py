@@ -3,6 +3,8 @@
 import numpy as np
 
 from jaxtd.kernel.back.cpu.backlog import LENGTH, Backlog, can_wait
+from jaxtd.kernel.back.cpu.ring import Ring
+from jaxtd.kernel.back.cpu.widths import turn_for
 from jaxtd.kernel.back.emitter import emitter
 from jaxtd.kernel.back.host import Cpu
 from jaxtd.kernel.back.instructions import Register
@@ -18,7 +20,7 @@ from jaxtd.kernel.middle.schedule import Branch, Schedule
 CACHE_LINE = 64
 HEADER = (
     "define i64 @kernel(ptr noalias %buffers, ptr noalias %queue, i64 %length, i32 %spare, "
-    "i64 %ticks, ptr noalias %unfinished, ptr noalias %interleaved) "
+    "i64 %ticks, ptr noalias %interleaved) "
     'nounwind "min-legal-vector-width"="512"'
 )
 
@@ -74,10 +76,10 @@ class _Driver:
         self.target = self.target._replace(fixed=fixed, postponed=postponed)
         self.held = {node: lanes.slot(node.dtype) for node in [*traced.inputs(), *self.forwarded]}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
-        self.taken, self.alive = code.slot("i64", "0"), code.slot("i64", "0")
-        self.ticks = code.slot("i64", "%ticks")
+        self.queue = Ring(code, "%queue", "%length")
+        self.alive, self.ticks = code.slot("i64", "0"), code.slot("i64", "%ticks")
         self._loop()
-        code.do(f"ret i64 {code.load('i64', self.taken)}")
+        code.do(f"ret i64 {self.queue.extent()}")
 
     def _loop(self) -> None:
         code, lanes = self.code, self.lanes
@@ -90,12 +92,14 @@ class _Driver:
             code.leave_if(code.value(f"icmp eq i64 {alive}, 0"), finished)
             firsts = range(0, lanes.width, lanes.register.lanes)
             seats = Seats(lanes, row, tuple(lanes.register.ramp(str(k)) for k in firsts), alive)
+            turn_end = self._turn_end()
 
             with code.forever() as someone_stopped:
                 test = emitter(self.target, seats, self.traced.test)
                 going = lanes.bits(test.run([self.traced.running])[0])
                 ticks = code.load("i64", self.ticks)
-                staying = code.value(f"select i1 {self._any(ticks)}, i64 {going}, i64 0")
+                in_turn = code.value(f"icmp ne i64 {ticks}, {turn_end}")
+                staying = code.value(f"select i1 {in_turn}, i64 {going}, i64 0")
                 stopped = code.value(f"and i64 {alive}, {code.value(f'xor i64 {staying}, -1')}")
                 code.leave_if(self._any(stopped), someone_stopped)
                 code.store("i64", code.value(f"sub i64 {ticks}, 1"), self.ticks)
@@ -109,20 +113,31 @@ class _Driver:
                 self._put_back(lane, going)
             code.store("i64", stopped, leaving)
 
+    def _turn_end(self) -> str:
+        """Return the ticks that will be left when the lanes give up their runs.
+
+        The last runs take turns. Else a few would start late, and leave most lanes idle.
+        """
+        code, emit = self.code, self.code.value
+        others = emit(f"sub i64 {self.queue.count()}, 1")
+        few = emit(f"icmp ult i64 {others}, {self.lanes.width - 1}")
+        ticks, turn = code.load("i64", self.ticks), str(turn_for(self.traced))
+        soon = code.call("i64", "llvm.usub.sat.i64", ("i64", ticks), ("i64", turn))
+        return emit(f"select i1 {few}, i64 {soon}, i64 0")
+
     def _take_next(self, lane: str) -> None:
         """Give a lane the next run, or the spare row if runs or ticks have run out."""
         code = self.code
-        taken, bit = code.load("i64", self.taken), code.value(f"shl i64 1, {lane}")
+        bit = code.value(f"shl i64 1, {lane}")
         others = code.value(
             f"and i64 {code.load('i64', self.alive)}, {code.value(f'xor i64 {bit}, -1')}"
         )
         own_row = code.element("i32", self.rows, lane)
         code.store("i64", others, self.alive)
         code.store("i32", "%spare", own_row)
-        more = code.value(f"icmp slt i64 {taken}, %length")
+        more = self._any(self.queue.count())
         with code.when(code.value(f"and i1 {more}, {self._any(code.load('i64', self.ticks))}")):
-            code.store("i32", code.load("i32", code.element("i32", "%queue", taken)), own_row)
-            code.store("i64", code.value(f"add i64 {taken}, 1"), self.taken)
+            code.store("i32", self.queue.pop(), own_row)
             code.store("i64", code.value(f"or i64 {others}, {bit}"), self.alive)
         row = code.load("i32", own_row)
         for node in self.traced.inputs():
@@ -153,9 +168,10 @@ class _Driver:
         written = {buffer_of(x) for x in self.traced.effects if x.op != "memory"}
         for buffer in filter(written.__contains__, self.homes):
             self._copy(buffer, lane, row, inward=False)
-        flag = code.value(f"and i64 {code.value(f'lshr i64 {going}, {lane}')}, 1")
-        byte = code.value(f"trunc i64 {flag} to i8")
-        code.store("i8", byte, code.element("i8", "%unfinished", row, "i32"))
+        with code.when(
+            self._any(code.value(f"and i64 {going}, {code.value(f'shl i64 1, {lane}')}"))
+        ):
+            self.queue.push(row)
 
     def _copy(self, buffer: Buffer, lane: str, row: str, inward: bool) -> None:
         """Copy a table between a run's row and a lane's column."""

@@ -16,6 +16,7 @@ MOST_SCALARS = 20
 """In a state that gets a third. More would only be moved to and from the stack."""
 MOST_ACCESSES = (40, 18)
 """Of each lane's own address, in a step that gets them. More only compete for the cache."""
+SHORTEST_TURN = 1024
 
 
 def widths_for(traced: Lane, cpu: Cpu) -> list[int]:
@@ -23,8 +24,7 @@ def widths_for(traced: Lane, cpu: Cpu) -> list[int]:
     nodes = list(everything(traced.roots()))
     reaching = (x for x in traced.step.nodes if x.op in ("load", "store"))
     accesses = sum(not index_of(x).constant for x in reaching)
-    read = {buffer_of(x.args[0]) for x in nodes if x.op == "load"}
-    in_second = _fitting(SECOND_CACHE, sum(x.bytes for x in read if x.per_run), cpu)
+    in_second = _fitting(SECOND_CACHE, _read_bytes(traced), cpu)
     registers = min(
         1 + sum(len(nodes) <= most for most in MOST_OPERATIONS),
         1 + sum(accesses <= most for most in MOST_ACCESSES),
@@ -35,6 +35,16 @@ def widths_for(traced: Lane, cpu: Cpu) -> list[int]:
     )
     whole = (cpu.lanes * k for k in range(1, registers + 1))
     return sorted({1, CHUNK, max(cpu.lanes // 2, CHUNK), *whole})
+
+
+def turn_for(traced: Lane) -> int:
+    """Return the steps in a turn in a lane, which must repay bringing a run's tables back."""
+    return SHORTEST_TURN + _read_bytes(traced) // 4
+
+
+def _read_bytes(traced: Lane) -> int:
+    read = {buffer_of(x.args[0]) for x in everything(traced.roots()) if x.op == "load"}
+    return sum(x.bytes for x in read if x.per_run)
 
 
 def _fitting(cache: int, run_bytes: int, cpu: Cpu) -> int:
