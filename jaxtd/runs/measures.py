@@ -57,13 +57,18 @@ class Point:
 
     @property
     def window_steps(self) -> Array:
-        return self.moment.tally.steps - self.notes["steps"]
+        notes = self.notes
+        began = notes["points"] * self.scene.limits.every if self.by_step else notes["steps"]
+        return self.moment.tally.steps - began
 
     def episode_return(self) -> Array:
         return self.notes["latest"][0] if self.by_step else self.notes["return"].high
 
     def episode_length(self) -> Array:
-        return self.notes["latest"][1] if self.by_step else self.moment.tally.episode_length
+        if not self.by_step:
+            return self.moment.tally.episode_length
+        length = self.notes["latest"][1]
+        return jnp.where(length > 0, length.astype(jnp.float32), jnp.float32(jnp.nan))
 
     def mean_error(self, which: int) -> Array:
         steps = self.window_steps if self.by_step else self.moment.tally.episode_length

@@ -13,7 +13,7 @@ from jaxtd.core.tracing import inputs_read
 from jaxtd.runs import masks
 from jaxtd.runs.budget import Budget
 from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, table_of
-from jaxtd.runs.state import Moment, Run
+from jaxtd.runs.state import Limits, Moment, Run
 
 LONG_SUM = 1024
 """Past this many terms, a sum of TD errors carries its rounding error."""
@@ -40,13 +40,13 @@ class Recorder:
 
     @functools.cached_property
     def needs(self) -> set[str]:
-        """The notes to keep. "steps", "episodes" and "reward" are the tally at the latest point."""
+        """The notes to keep. "steps" and "reward" are the tally at the latest point."""
         needs = {need for _, measure in self.measures for need in measure.needs}
         needs |= {"truth"} if "final_rms_error" in self.finals else set()
-        needs |= {"points", self.clock} if self.every and self.measures else set()
+        needs |= {"points", "due"} if self.every and self.measures else set()
         if self.clock != "steps":
             return needs - {"latest"}
-        return needs | {"return"} if "latest" in needs else needs
+        return (needs | {"return"} if "latest" in needs else needs) - {"steps"}
 
     def compiled_part(self) -> Recorder:
         return dataclasses.replace(self, every=self.every and 1, reduce=False)
@@ -61,14 +61,14 @@ class Recorder:
 
     def start(self, scene: Scene, example: Moment, slots: int) -> tuple[Notes, Records]:
         """Return a new run's notes and empty buffers."""
-        zero, nan = jnp.int32(0), jnp.float32(jnp.nan)
+        zero = jnp.int32(0)
         blank = {
             "return": Sum.zero(),
-            "latest": (nan, nan),
+            "latest": (jnp.float32(jnp.nan), zero),
             "errors": (Sum.zero(), Sum.zero()),
             "points": zero,
             "steps": zero,
-            "episodes": zero,
+            "due": _next_point(zero, scene.limits),
             "reward": Sum.zero(),
         }
         notes: Notes = {name: note for name, note in blank.items() if name in self.needs}
@@ -89,14 +89,15 @@ class Recorder:
         self, scene: Scene, moment: Moment, notes: Notes, records: Records
     ) -> tuple[Notes, Records, Any]:
         """Return the notes and buffers after a step, and whether a return has overflowed."""
-        due = self._due(scene, moment, notes)
         notes, tally = self._updated(moment, notes), moment.tally
+        now = getattr(tally, self.clock)
+        due = now == notes["due"] if "due" in notes else moment.ended
         point = notes.get("points", moment.transition.before.episode)
         slot = (point - scene.limits.first_point).astype(jnp.uint32)
 
         def write() -> Records:
             entry = self._take(scene, moment, notes)
-            return jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, entry)
+            return jax.tree.map(lambda kept, x: kept.at[slot].set(x, mode="clip"), records, entry)
 
         records = jax.lax.cond(due, write, lambda: records) if records else records
         overflow = "return" in notes and ~jnp.isfinite(notes["return"].high)
@@ -104,11 +105,12 @@ class Recorder:
             "return": (moment.ended, Sum.zero()),
             "errors": (due if self.clock == "steps" else moment.ended, (Sum.zero(), Sum.zero())),
             "points": (due, point + 1),
-            **{name: (due, getattr(tally, name)) for name in ("steps", "episodes", "reward")},
+            "due": (due, _next_point(now, scene.limits)),
+            **{name: (due, getattr(tally, name)) for name in ("steps", "reward")},
         }
         for name in filter(notes.__contains__, restarts):
-            now, fresh = restarts[name]
-            notes[name] = jax.tree.map(functools.partial(jnp.where, now), fresh, notes[name])
+            when, fresh = restarts[name]
+            notes[name] = jax.tree.map(functools.partial(jnp.where, when), fresh, notes[name])
         return notes, records, overflow
 
     def watches_masks(self, env: Any, agent: Any) -> bool:
@@ -141,7 +143,7 @@ class Recorder:
         if "return" in notes:
             notes["return"] = notes["return"].add(moment.transition.reward)
         if "latest" in notes:
-            ending = notes["return"].high, tally.episode_length.astype(jnp.float32)
+            ending = notes["return"].high, tally.episode_length
             choose = functools.partial(jnp.where, moment.ended)
             notes["latest"] = jax.tree.map(choose, ending, notes["latest"])
         if "errors" in notes:
@@ -152,12 +154,10 @@ class Recorder:
             notes["legal"] = masks.with_seen(notes["legal"], moment.transition.before)
         return notes
 
-    def _due(self, scene: Scene, moment: Moment, notes: Notes) -> Array:
-        if not (self.every and self.measures):
-            return moment.ended
-        now, last = getattr(moment.tally, self.clock), getattr(scene.limits, self.clock)
-        return (now - notes[self.clock] >= scene.limits.every) | (now == last)
-
     def _take(self, scene: Scene, moment: Moment, notes: Notes) -> Records:
         point = Point(scene, moment, notes, by_step=self.clock == "steps")
         return {name: jnp.asarray(measure.take(point)) for name, measure in self.measures}
+
+
+def _next_point(now: Array, limits: Limits) -> Array:
+    return now + jnp.minimum(limits.every, limits.end - now)

@@ -155,7 +155,7 @@ class Emitter(Access):
         same = {x: (self.scalar(x),) for x in needed if x in self.uniform}
         same[guard[0]] = (self.single.constant(BOOL.type(guard[1])),)
         spilled = {x: lanes.slot(x.dtype, self.value(x)) for x in needed if x not in same}
-        rows = lanes.slot(INDEX, self.seats.row)
+        rows = self.seats.row_slot or lanes.slot(INDEX, self.seats.row)
         with lanes.each_lane(bits) as lane:
 
             def own(slots: Slots) -> Slots:

@@ -48,6 +48,8 @@ class Seats:
     """In a loop that some lanes are not in, a mask of those whose stores count."""
     along: Loop | None = None
     """If set, the lanes are successive turns of this loop in one run, and `row` is one scalar."""
+    row_slot: str = ""
+    """A slot that already holds `row`, if there is one."""
 
 
 class Values:

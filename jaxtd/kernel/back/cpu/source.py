@@ -91,7 +91,8 @@ class _Driver:
             alive, row = code.load("i64", self.alive), lanes.get(self.rows, INDEX)
             code.leave_if(code.value(f"icmp eq i64 {alive}, 0"), finished)
             firsts = range(0, lanes.width, lanes.register.lanes)
-            seats = Seats(lanes, row, tuple(lanes.register.ramp(str(k)) for k in firsts), alive)
+            columns = tuple(lanes.register.ramp(str(k)) for k in firsts)
+            seats = Seats(lanes, row, columns, alive, row_slot=self.rows)
             turn_end = self._turn_end()
 
             with code.forever() as someone_stopped:
