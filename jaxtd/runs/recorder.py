@@ -87,8 +87,8 @@ class Recorder:
 
     def note(
         self, scene: Scene, moment: Moment, notes: Notes, records: Records
-    ) -> tuple[Notes, Records, Any]:
-        """Return the notes and buffers after a step, and whether a return has overflowed."""
+    ) -> tuple[Notes, Records, Array | None]:
+        """Return the notes and buffers after a step, and its episode's return if that is kept."""
         notes, tally = self._updated(moment, notes), moment.tally
         now = getattr(tally, self.clock)
         due = now == notes["due"] if "due" in notes else moment.ended
@@ -100,7 +100,7 @@ class Recorder:
             return jax.tree.map(lambda kept, x: kept.at[slot].set(x, mode="clip"), records, entry)
 
         records = jax.lax.cond(due, write, lambda: records) if records else records
-        overflow = "return" in notes and ~jnp.isfinite(notes["return"].high)
+        so_far = notes["return"].high if "return" in notes else None
         restarts = {
             "return": (moment.ended, Sum.zero()),
             "errors": (due if self.clock == "steps" else moment.ended, (Sum.zero(), Sum.zero())),
@@ -111,7 +111,7 @@ class Recorder:
         for name in filter(notes.__contains__, restarts):
             when, fresh = restarts[name]
             notes[name] = jax.tree.map(functools.partial(jnp.where, when), fresh, notes[name])
-        return notes, records, overflow
+        return notes, records, so_far
 
     def watches_masks(self, env: Any, agent: Any) -> bool:
         return table_of(agent) == "q" and "q" in self.finals and masks.rows_hide_masks(env)

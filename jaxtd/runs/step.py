@@ -82,7 +82,8 @@ class Task:
         moment = Moment(transition, outcome, update.memory, target, error, value, tally, streams)
         observation = sight.at(tally.steps, tally.episodes)
         action = self._next_action(moment, update, observation, act_key)
-        notes, records, overflow = self.recorder.note(self.scene, moment, run.notes, run.records)
+        notes, records, so_far = self.recorder.note(self.scene, moment, run.notes, run.records)
+        overflow = ~_finite(tally.reward.high, so_far)
         fault = self._fault(moment, sight, observation, action, overflow)
         tally = tally._replace(episode_length=jnp.where(moment.ended, 0, tally.episode_length))
         row, memory = None if run.row is None else sight.row, update.memory
@@ -142,7 +143,7 @@ class Task:
         return as_scalar(action, "i", f"{type(self.agent).__name__}.act's action")
 
     def _fault(
-        self, moment: Moment, sight: Sight, seen: Observation, action: Array, overflow: Any
+        self, moment: Moment, sight: Sight, seen: Observation, action: Array, overflow: Array
     ) -> Array:
         world, transition, tally = self.world, moment.transition, moment.tally
         too_long = ~moment.ended & (tally.episode_length >= self.scene.limits.episode_steps)
@@ -154,9 +155,14 @@ class Task:
                 Fault.NON_FINITE_VALUE: ~jnp.isfinite(moment.new_value),
                 Fault.ILLEGAL_ACTION: world.forbids(seen, action),
                 Fault.ENDLESS_EPISODE: too_long & (not self.scene.time_limited),
-                Fault.REWARD_OVERFLOW: overflow | ~jnp.isfinite(tally.reward.high),
+                Fault.REWARD_OVERFLOW: overflow,
             }
         )
+
+
+def _finite(a: Array, b: Array | None) -> Array:
+    """Test one number or two. x − x is 0 or NaN, which tests two in three operations."""
+    return jnp.isfinite(a) if b is None else a - a == b - b
 
 
 def _counted(tally: Tally, transition: Transition) -> Tally:

@@ -210,14 +210,19 @@ def workloads(report, scale):
 
 
 def _time_sweeps(*calls, rounds=7):
-    """Time sweeps in turns, so that a busy spell on the machine spoils them alike."""
+    """Time sweeps in turns, so that a busy spell on the machine spoils them alike.
+
+    The first has its best time, and the others stand to it as they do in the median round.
+    """
 
     def once(call):
         seconds, ds = clock(functools.partial(td.sweep, progress=False, **call))
         return Timing(None, int(ds.steps.sum()), seconds, 0)
 
     turns = [list(map(once, calls)) for _ in range(rounds)]
-    return [min(each, key=lambda timing: timing.seconds) for each in zip(*turns, strict=True)]
+    seconds = np.array([[timing.seconds for timing in turn] for turn in turns])
+    typical = seconds[:, 0].min() * np.median(seconds / seconds[:, :1], axis=0)
+    return [timing._replace(seconds=x) for timing, x in zip(turns[0], typical, strict=True)]
 
 
 def own(report, scale):
@@ -246,7 +251,8 @@ def recording(report, scale):
     for way, (agent, runs, budget, record) in itertools.product(("kernel", "xla"), cases):
         runs = max(round(runs * scale), 1)
         call = {"env": td.envs.CliffWalking(), "agent": agent, "runs": runs, "engine": way}
-        bare, full = _time_sweeps(*(call | budget | {"record": x} for x in ((), record)))
+        pair = (call | budget | {"record": x} for x in ((), record))
+        bare, full = _time_sweeps(*pair, rounds=41 if way == "kernel" else 3)
         words = ", ".join(f"{name}={count:,}" for name, count in budget.items())
         cells = bare.rate, full.rate, f"{full.seconds / bare.seconds - 1:.0%}"
         runs *= len(FIGURE_ALPHAS) if agent is grid else 1

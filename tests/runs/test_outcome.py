@@ -51,6 +51,15 @@ def test_overflow_is_a_named_fault(engine):
         td.train(Conveyor(reward=1e38), TD0, jax.random.key(0), episodes=2)
 
 
+@both_engines
+def test_a_return_can_overflow_while_the_total_does_not(engine):
+    loss, gain = (Script(rewards=np.float32(x), length=2) for x in ([-3e38, 0], [3e38, 3e38]))
+    call = {"env": td.envs.Switching(loss, gain, at_step=2), "agent": TD0, "episodes": 2}
+    assert td.sweep(**call, record=(), engine=engine).total_reward == pytest.approx(3e38)
+    with pytest.raises(td.SweepError, match="after 4 steps: a sum of rewards overflowed"):
+        td.sweep(**call, engine=engine)
+
+
 class Ladder(td.Env):
     """On rung r, the actions below `reach` × (r + 1) are legal. The top rung is never reached."""
 
