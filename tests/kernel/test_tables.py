@@ -256,7 +256,7 @@ def test_code_builds_for_other_processors(triple, name, lanes, register):
         shaped_like(lanes, lanes == 16), triple=triple, name=name, features=""
     )
     machine = cpu.machine()
-    assert register in machine.emit_assembly(optimized(source(traced, cpu, 2 * lanes), machine))
+    assert register in machine.emit_assembly(optimized(source(traced, cpu, 2 * lanes)[0], machine))
 
 
 def added_in_a_loop(i, own):

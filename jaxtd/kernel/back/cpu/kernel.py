@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtd.kernel.back.cpu.ring import contents
-from jaxtd.kernel.back.cpu.source import CACHE_LINE, source
+from jaxtd.kernel.back.cpu.source import source
 from jaxtd.kernel.back.cpu.widths import widths_for
 from jaxtd.kernel.back.cpu.zeros import aligned_zeros
 from jaxtd.kernel.back.host import Cpu, MachineCode
-from jaxtd.kernel.back.plan import MOST_INTERLEAVED_BYTES
 from jaxtd.kernel.front.program import Lane
 
 
@@ -22,9 +21,8 @@ class CpuKernel:
         self.traced, self.cpu = traced, cpu
         self.widths = widths_for(traced, cpu)
         self.compiled: dict[int, MachineCode] = {}
+        self._room: dict[int, int] = {}
         self._lock = threading.Lock()
-        sizes = [x.bytes + CACHE_LINE for x in traced.buffers if x.per_run]
-        self._room = min(sum(sizes), MOST_INTERLEAVED_BYTES + CACHE_LINE * len(sizes))
 
     def code(self, width: int) -> MachineCode:
         if width not in self.compiled:
@@ -32,7 +30,7 @@ class CpuKernel:
                 if width not in self.compiled:
                     pointer, i64 = ctypes.c_void_p, ctypes.c_int64
                     parameters = pointer, pointer, i64, ctypes.c_int32, i64, pointer
-                    text = source(self.traced, self.cpu, width)
+                    text, self._room[width] = source(self.traced, self.cpu, width)
                     self.compiled[width] = MachineCode(text, self.cpu, i64, *parameters)
         return self.compiled[width]
 
@@ -50,7 +48,7 @@ class CpuKernel:
             if size >= 2**31:
                 raise ValueError(f"{rows:,} runs of {buffer} are too many for one batch")
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
-        ring = np.array(queue, np.int32)
-        room = aligned_zeros((width * self._room,), np.uint8, reused=False)
+        code, ring = self.code(width), np.array(queue, np.int32)
+        room = aligned_zeros((self._room[width],), np.uint8, reused=False)
         places = pointers.ctypes.data, ring.ctypes.data
-        return contents(ring, self.code(width)(*places, len(ring), rows, ticks, room.ctypes.data))
+        return contents(ring, code(*places, len(ring), rows, ticks, room.ctypes.data))

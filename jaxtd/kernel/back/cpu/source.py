@@ -25,10 +25,11 @@ HEADER = (
 )
 
 
-def source(traced: Lane, cpu: Cpu, width: int) -> str:
-    """Return the LLVM module of a loop that is `width` lanes wide."""
+def source(traced: Lane, cpu: Cpu, width: int) -> tuple[str, int]:
+    """Return the LLVM module of a loop `width` lanes wide, and the bytes that it interleaves."""
     with deep_recursion():
-        return _Driver(traced, cpu, width).code.text(HEADER)
+        driver = _Driver(traced, cpu, width)
+    return driver.code.text(HEADER), driver.room
 
 
 class _Driver:
@@ -50,13 +51,14 @@ class _Driver:
             cpu.constraint(per_register),
         )
         plan = plan.fitted_to([traced.test, traced.step])
-        self.homes, used = dict[Buffer, str](), 0
+        self.room = 0
+        self.homes: dict[Buffer, str] = {}
         """The rows of those interleaved buffers that outlast a step."""
         for buffer in (x for x in traced.buffers if x in plan.interleaved):
             if buffer in traced.buffers[: traced.given]:
                 self.homes[buffer] = self.bases[buffer]
-            self.bases[buffer] = code.element("i8", "%interleaved", str(used))
-            used += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
+            self.bases[buffer] = code.element("i8", "%interleaved", str(self.room))
+            self.room += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
         self.forwarded = {
             load: value
             for load, value in traced.forwarded.items()
