@@ -8,7 +8,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxtd.kernel.middle.nodes import MEMORY, Buffer, Loop, Node, buffer_of, index_of, offset_of
@@ -79,10 +79,13 @@ class Plan:
             self._interleave(accesses)
         return self
 
-    def crowd(self, nodes: Iterable[Node], schedule: Schedule) -> float:
+    def crowd(self, nodes: Collection[Node], schedule: Schedule) -> float:
         """Return how many lanes must need these nodes before doing them across is cheaper."""
         across, alone = self._costs(nodes, schedule)
-        return across / (alone + SWITCH)
+        masked = (x for x in nodes if x.op == "store" and not x.args[1].constant)
+        # Such a store turns to each lane either way.
+        turns_anyway = any(buffer_of(x) not in self.interleaved for x in masked)
+        return across / (alone + SWITCH * (not turns_anyway))
 
     def loop_crowd(self, loop: Loop) -> float:
         across, alone = self._loop_costs(loop)
