@@ -35,7 +35,7 @@ class Budget:
             values = self.amount, MAX_STEPS, time_limit or MAX_STEPS
         else:
             values = MAX_STEPS, self.amount, time_limit or EPISODE_GUARD
-        return Limits._make(np.asarray(x, np.int32) for x in (*values, every, 0, self.amount))
+        return Limits._make(np.asarray(value, np.int32) for value in (*values, every, 0))
 
 
 def parse_budget(episodes: Any, steps: Any, max_episode_steps: Any) -> Budget:

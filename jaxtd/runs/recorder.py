@@ -13,7 +13,7 @@ from jaxtd.core.tracing import inputs_read
 from jaxtd.runs import masks
 from jaxtd.runs.budget import Budget
 from jaxtd.runs.measures import TABLES, Measure, Point, Scene, UsersMeasure, table_of
-from jaxtd.runs.state import Limits, Moment, Run
+from jaxtd.runs.state import Moment, Run
 
 LONG_SUM = 1024
 """Past this many terms, a sum of TD errors carries its rounding error."""
@@ -68,7 +68,7 @@ class Recorder:
             "errors": (Sum.zero(), Sum.zero()),
             "points": zero,
             "steps": zero,
-            "due": _next_point(zero, scene.limits),
+            "due": scene.limits.every.astype(jnp.uint32),
             "reward": Sum.zero(),
         }
         notes: Notes = {name: note for name, note in blank.items() if name in self.needs}
@@ -90,13 +90,16 @@ class Recorder:
     ) -> tuple[Notes, Records, Array | None]:
         """Return the notes and buffers after a step, and its episode's return if that is kept."""
         notes, tally = self._updated(moment, notes), moment.tally
-        now = getattr(tally, self.clock)
-        due = now == notes["due"] if "due" in notes else moment.ended
+        # Unsigned, a time plus a stride cannot overflow.
+        times = getattr(tally, self.clock), getattr(scene.limits, self.clock), scene.limits.every
+        now, last, every = (x.astype(jnp.uint32) for x in times)
+        due = now == jnp.minimum(notes["due"], last) if "due" in notes else moment.ended
         point = notes.get("points", moment.transition.before.episode)
         slot = (point - scene.limits.first_point).astype(jnp.uint32)
 
         def write() -> Records:
             entry = self._take(scene, moment, notes)
+            # The limits stop a run when its slots are full, and clipping is the cheapest check.
             return jax.tree.map(lambda kept, x: kept.at[slot].set(x, mode="clip"), records, entry)
 
         records = jax.lax.cond(due, write, lambda: records) if records else records
@@ -105,7 +108,7 @@ class Recorder:
             "return": (moment.ended, Sum.zero()),
             "errors": (due if self.clock == "steps" else moment.ended, (Sum.zero(), Sum.zero())),
             "points": (due, point + 1),
-            "due": (due, _next_point(now, scene.limits)),
+            "due": (due, now + every),
             **{name: (due, getattr(tally, name)) for name in ("steps", "reward")},
         }
         for name in filter(notes.__contains__, restarts):
@@ -157,7 +160,3 @@ class Recorder:
     def _take(self, scene: Scene, moment: Moment, notes: Notes) -> Records:
         point = Point(scene, moment, notes, by_step=self.clock == "steps")
         return {name: jnp.asarray(measure.take(point)) for name, measure in self.measures}
-
-
-def _next_point(now: Array, limits: Limits) -> Array:
-    return now + jnp.minimum(limits.every, limits.end - now)

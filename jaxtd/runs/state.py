@@ -37,8 +37,6 @@ class Limits(NamedTuple):
     every: Array
     first_point: Array
     """The number of the point that goes first in the record buffers."""
-    end: Array
-    """The whole budget, at which a point is recorded whatever the stride."""
 
 
 class Tally(NamedTuple):

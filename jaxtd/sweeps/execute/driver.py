@@ -110,7 +110,8 @@ class Driver:
         dispatcher = self.plan.dispatcher
         gangs = dispatcher.gangs(left[self.hosts.index :: self.hosts.count], self.saved)
         sinks: list[Sink] = [self.checkpoint.write] if self.checkpoint else []
-        sinks += [results.add] * (self.hosts.count > 1)
+        if self.hosts.count > 1:
+            sinks.append(results.add)
         run_gang = functools.partial(self._run_gang, results)
         with Workers(gangs, run_gang, dispatcher.threads) as workers:
             more = bool(left)
@@ -143,11 +144,13 @@ class Driver:
         """Yield what the caller's thread needs. On one host, the worker fills in the results."""
         saved = [self.saved.pop(block.number) for block in gang if block.number in self.saved]
         durable, alone = self.path is not None, self.hosts.count == 1
-        sinks: list[Sink] = [results.add] * alone
+        sinks: list[Sink] = [results.add] if alone else []
         for piece in self.plan.dispatcher.pieces(gang, stop, saved, snapshots=durable):
             yield from self._deliver([piece], sinks)
-            # Else only a piece's kind is read, or numbers that are its own.
-            yield piece.copy() if durable or not alone else piece
+            if durable or not alone or piece.kind in (Kind.PROGRESS, Kind.FAILURE):
+                yield piece.copy()
+            elif piece.kind == Kind.END:
+                yield piece._replace(arrays={})  # For the progress bar.
 
 
 def _take(source: Iterator[Piece], size: int) -> list[Piece]:

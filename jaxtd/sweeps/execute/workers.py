@@ -1,4 +1,4 @@
-"""Threads that run blocks. Engines free the GIL, and all else is left to the caller's thread."""
+"""Threads that run blocks. Engines free the GIL. Files and other hosts are left to the caller."""
 
 import collections
 import contextlib

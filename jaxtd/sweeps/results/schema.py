@@ -20,6 +20,7 @@ class Variable(NamedTuple):
     """Whether a part of it may be left unwritten, and so NaN."""
 
     def allocate(self, *leading: int) -> np.ndarray:
+        """Return memory that may hold anything. Rows that stay unwritten must be blanked."""
         shape = *leading, *self.shape
         return np.full(shape, np.nan, np.float32) if self.gaps else np.empty(shape, self.dtype)
 
