@@ -5,6 +5,7 @@ import multistep_reference as box
 import numpy as np
 import pytest
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, TARGET, epsilon_greedy, fixed
+from listed_run import table_and_steps
 
 import jaxtd as td
 from jaxtd.schedules import Inverse, Linear
@@ -26,15 +27,15 @@ def ratio(state, action):
 
 def check(agent, reference, field, engine, env=TANGLE, steps=600, limit=25, close=CLOSE, **rule):
     """Compare a run at each value of `field` with the reference."""
-    ds = td.sweep(
-        env, agent, steps=steps, max_episode_steps=limit, engine=engine, record=agent.table
-    )
-    for value in ds[field].values.tolist():
-        run = ds.sel({field: value, "run": 0})
-        steps = td.replay(env, agent, run)
-        expected = reference(steps, agent.initial_value, **{field: value}, **rule)
+    call = {"steps": steps, "max_episode_steps": limit, "record": agent.table}
+    swept = td.sweep(env, agent, engine=engine, **call) if engine == "kernel" else None
+    for value in getattr(agent, field).shown:
+        table, listed = table_and_steps(env, agent, engine, steps, limit, **{field: value})
+        expected = reference(listed, agent.initial_value, **{field: value}, **rule)
         expected = np.where(ref.LEGAL, expected, np.nan) if agent.table == "q" else expected
-        np.testing.assert_allclose(run[agent.table], expected, **close, err_msg=f"{field}={value}")
+        np.testing.assert_allclose(table, expected, **close, err_msg=f"{field}={value}")
+        if swept is not None:
+            np.testing.assert_array_equal(swept[agent.table].sel({field: value, "run": 0}), table)
 
 
 N_STEP = {

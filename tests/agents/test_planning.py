@@ -9,6 +9,7 @@ import multistep_reference as box
 import numpy as np
 import pytest
 from agent_reference import INITIAL_Q, LEGAL
+from listed_run import table_and_steps
 
 import jaxtd as td
 from jaxtd.policies import UCB
@@ -47,8 +48,7 @@ def watched(kind):
 
 
 def learn(agent, engine, env=TANGLE, steps=500, limit=25):
-    ds = td.sweep(env, agent, steps=steps, max_episode_steps=limit, engine=engine)
-    return ds.q.sel(run=0), td.replay(env, agent, ds.sel(run=0))
+    return table_and_steps(env, agent, engine, steps, limit)
 
 
 def assert_learned(q, expected):

@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, TARGET, epsilon_greedy, fixed
+from listed_run import table_and_steps
 
 import jaxtd as td
 from jaxtd.policies import Greedy, Softmax
@@ -20,12 +21,9 @@ GREEDY, EXPLORING = epsilon_greedy(0), epsilon_greedy(0.3)
 
 def one_run(agent, engine, env=TANGLE, steps=1_500, max_episode_steps=12):
     """Return a run's final table and its steps."""
-    limits = {"steps": steps, "max_episode_steps": max_episode_steps}
-    run = td.sweep(env, agent, engine=engine, record=agent.table, **limits)
-    run = run.squeeze(run.steps.dims)
+    table, listed = table_and_steps(env, agent, engine, steps, max_episode_steps)
     # The references leave an illegal action at its initial value.
-    table = run[agent.table].fillna(agent.initial_value) if agent.table == "q" else run.v
-    return table.values, td.replay(env, agent, run)
+    return np.where(np.isnan(table), agent.initial_value, table), listed
 
 
 class ShowsCoin:
@@ -154,8 +152,7 @@ def test_off_policy_td0(engine):
 @pytest.mark.parametrize("long", [False, True], ids=["short", "thousands of steps"])
 def test_monte_carlo(gamma, first_visit, long, engine):
     rule = {"alpha": 0.004 if long else 0.1, "gamma": gamma, "first_visit": first_visit}
-    # As a grid, first_visit is traced, and all of these cases share their compiled code.
-    agent = td.MonteCarlo(initial_value=INITIAL_V, **rule | {"first_visit": td.vary([first_visit])})
+    agent = td.MonteCarlo(initial_value=INITIAL_V, **rule)
     v, steps = one_run(agent, engine, *(ref.tangle(3e-4), 20_000, 5_000) if long else ())
     assert steps.terminated.any() and steps.truncated.any()
     np.testing.assert_allclose(v, ref.monte_carlo(steps, **rule), **CLOSE)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, LEGAL, TARGET, epsilon_greedy
+from listed_run import table_and_steps
 
 import jaxtd as td
 from jaxtd.agents.draws import coin_from
@@ -134,8 +135,7 @@ def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
     features, x = CODERS[coder]
     start = np.random.default_rng(0).normal(size=(x.shape[1], 3)[: 1 + (kind.table == "q")])
     agent = kind(alpha=alpha, features=features, initial_value=start, **fields)
-    run = td.sweep(env, agent, steps=400, max_episode_steps=25, engine=engine).sel(run=0)
-    return run.weights, td.replay(env, agent, run), linear.Linear(x, start)
+    return *table_and_steps(env, agent, engine, 400, 25), linear.Linear(x, start)
 
 
 @pytest.mark.parametrize("case, coder, engine", [(x, "tiles", "kernel") for x in CASES] + OTHERS)
