@@ -25,7 +25,7 @@ run_gang, blocks = Driver._run_gang, []
 """
 
 SHARE = """
-Driver._run_gang = lambda *a, **k: blocks.extend(x.number for x in a[1]) or run_gang(*a, **k)
+Driver._run_gang = lambda *a, **k: blocks.extend(x.number for x in a[2]) or run_gang(*a, **k)
 td.save(sweep(reduce=True), f"{folder}/reduced{rank}.nc")
 print("blocks:", sorted(blocks))
 td.save(sweep(), f"{folder}/full{rank}.nc")
