@@ -132,6 +132,9 @@ class Register:
         if op in ("shl", "shr") and not node.args[1].constant:
             most = self.constant(source.type(8 * source.itemsize - 1))
             args = args[0], value(f"and {type_} {args[1]}, {most}")
+        if op == "add" and self.lanes == 1 and any(x.op == "xor" for x in node.args):
+            # Else LLVM takes many seconds to search a hash for sums of a loop's counter.
+            return value(f"freeze {type_} {value(f'add {type_} {args[0]}, {args[1]}')}")
         if op in BINARY:
             return value(f"{BINARY[op][kind]} {type_} {args[0]}, {args[1]}")
         if op == "min" and source.kind == "u" and node.args[1].constant and self.lanes == 1:
