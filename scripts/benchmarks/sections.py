@@ -382,11 +382,11 @@ def latency(report, scale):
 
     report.row("`jaxtd --help`", best_process("-m", "jaxtd", "--help"))
     report.row("A new process and a sweep of 10 runs", best_process("-c", SMALL_SWEEP))
-    greedy = SMALL_SWEEP.replace("runs=10", "runs=10, record='greedy_return'")
-    report.row("The same, recording `greedy_return`", best_process("-c", greedy))
-    report.row("The first, repeated", 1e3 * min([clock(small_sweep)[0] for _ in range(4)][1:]))
+    report.row("That sweep, repeated", 1e3 * min([clock(small_sweep)[0] for _ in range(4)][1:]))
     own = functools.partial(td.sweep, Cliff(), td.Sarsa(alpha=0.5), episodes=100, runs=10)
     report.row("The same with a user's own cliff", 1e3 * min([clock(own)[0] for _ in range(4)][1:]))
+    greedy = SMALL_SWEEP.replace("runs=10", "runs=10, record='greedy_return'")
+    report.row("A new process, recording `greedy_return`", best_process("-c", greedy))
     with tempfile.TemporaryDirectory() as folder:
         words = "sweep cliff-walking --agent sarsa --alpha 0.5 --episodes 100 --runs 10"
         command = "-m", "jaxtd", *words.split(), "--out", folder
