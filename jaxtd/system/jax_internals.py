@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters import mlir
 
 
 def _missing(name: str) -> ImportError:
@@ -75,8 +76,17 @@ def plain_jaxpr(traced: Any) -> Any:
     return _part(traced, "lojax.jaxpr")
 
 
-def lower(traced: Any) -> tuple[Any, list[np.ndarray]]:
-    """Return a traced function's lowering, and the constants that its text leaves out."""
+def portable_rule(primitive: Any) -> Any:
+    """Return how JAX lowers a primitive for a device that has no library for it."""
+    return _part(find("jax._src.interpreters.mlir:_lowerings")[primitive], "rule")
+
+
+def lower(traced: Any, rules: tuple[Any, ...] = ()) -> tuple[Any, list[np.ndarray]]:
+    """Return a traced function's lowering, and the constants that its text leaves out.
+
+    `rules` are pairs of a primitive and how to lower it, which replace JAX's own.
+    """
+    parameters = mlir.LoweringParameters(override_lowering_rules=rules)
     with on_host():
-        lowered = traced.lower(lowering_platforms=("cpu",))
+        lowered = traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
     return lowered, [np.asarray(x) for x in _part(lowered, "_lowering.const_args")]

@@ -72,11 +72,13 @@ class Expressions:
         """Return a computed array whose elements are each read several times."""
         name, axis = table.name, self.rng.randrange(len(table.shape))
         costly = f"coarse(coarse({name}) * {self.real(0)} + coarse(jnp.roll({name}, 1, {axis})))"
+        window, ones = [self.rng.randint(1, 3) for _ in table.shape], [1] * len(table.shape)
         return self.rng.choice(
             [
                 f"(lambda v: coarse(v + jnp.roll(v, 2, {axis}) - jnp.flip(v)))({costly})",
                 f"(lambda v: coarse(v - v.max({axis}, keepdims=True)))({costly})",
                 f"jnp.sort({costly}, {axis})",
+                f"lax.reduce_window({costly}, -jnp.inf, lax.max, {window}, {ones}, 'SAME')",
                 f"coarse({name} + jnp.indices({table.shape})[{axis}] * 5 % 7 // 2 / 4)",
             ]
         )
@@ -141,4 +143,6 @@ class Expressions:
         ways = [line] * 3 + [f"{line}[::-1]", f"jnp.roll({line}, {self.integer(0)} % 5)"]
         ways += [f"jnp.cumsum(coarse({line}))", f"jnp.where({line} > 0, {line}, {self.real(0)})"]
         ways += [f"jnp.sort({line})", f"jnp.argsort({line})"]
+        ways += [f"jnp.convolve(coarse({line}), jnp.float32([1, -2, 0.5]))[1:-1]"]
+        ways += [f"jnp.pad({line}, (2, 0))[:{length}]"]
         return self.rng.choice(ways)

@@ -122,6 +122,14 @@ def test_a_function_that_is_off_by_more_than_its_last_bits_is_caught(monkeypatch
     assert_caught(paying(lambda key: jnp.exp(jax.random.uniform(key))), TD0, episodes=3)
 
 
+@pytest.mark.parametrize("function", [jnp.linalg.det, jnp.linalg.cholesky])
+def test_a_factorization_that_is_off_by_more_than_rounding_is_caught(function, monkeypatch):
+    replace_operation(monkeypatch, "divide", lambda a, b: a / b * 1.001)
+    with pytest.raises(Miscompiled):
+        env = paying(lambda key: function(jnp.eye(4) + jax.random.uniform(key)).sum())
+        td.sweep(env, TD0, episodes=3, record=(), engine="kernel")
+
+
 @pytest.mark.parametrize("stage", ["init", "values"])
 def test_a_fault_in_the_start_or_the_finish_is_caught(stage, monkeypatch):
     class Floored(td.TD0):
@@ -180,6 +188,12 @@ LAST_BITS = {
         jax.nn.log_softmax(draw(key, (5,)))[0] + jax.nn.gelu(draw(key))
     ),
     "other draws": lambda key: jax.random.logistic(key) + jax.random.beta(key, 0.5, 2.0),
+    "a convolution": lambda key: low_bit(jnp.convolve(draw(key, (30,)), draw(key, (20,)))[25]),
+    "a Poisson draw": lambda key: jax.random.poisson(key, 10 * draw(key)),
+    "an ill-conditioned solve": lambda key: low_bit(
+        jnp.linalg.solve(1 + draw(key, (3, 3)) / 1e4, draw(key, (3,)))[0]
+    ),
+    "a factor": lambda key: low_bit(jnp.linalg.cholesky(jnp.eye(4) + draw(key))[3, 2]),
     "a long loop": lambda key: low_bit(
         lax.fori_loop(0, 5_000, lambda _, x: x * 0.999 + 0.01, draw(key))
     ),

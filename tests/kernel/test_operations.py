@@ -208,7 +208,7 @@ def test_code_limited_to_avx2(monkeypatch):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x: jnp.linalg.cholesky(x), "custom_call"),
+        (lambda x: jnp.linalg.eigvalsh(x), "custom_call"),
         (lambda x: x.astype(jnp.float16).astype(jnp.float32) + 1, "f16"),
         (lambda x: jax.pure_callback(np.sin, x, x), "callback"),
     ],

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtd.engines.audit.numpy_rules import key_words, pack_key
+from jaxtd.engines.audit.residuals import CLAIMS, is_solution
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import map_rows, with_spare_row
@@ -27,14 +28,17 @@ ELEMENTARY = {
     "atan2", "cbrt", "cos", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "log2",
     "logistic", "pow", "rsqrt", "sin", "tan", "tanh",
 }  # fmt: skip
-SUMMING = {"cumprod", "cumsum", "dot_general", "reduce_prod", "reduce_sum"}
+SUMMING = {
+    "conv_general_dilated", "cumprod", "cumsum", "dot_general", "reduce_prod", "reduce_sum",
+    "reduce_window_sum",
+}  # fmt: skip
 SPELLED_OUT = {
     "acos", "acosh", "asin", "asinh", "atan", "atanh", "bessel_i0e", "bessel_i1e", "cosh",
     "cumlogsumexp", "digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma",
     "polygamma", "random_gamma", "regularized_incomplete_beta", "sinh", "zeta",
 }  # fmt: skip
 """JAX writes these as long formulas, which magnify the last bits of their parts."""
-INEXACT = ELEMENTARY | SUMMING | SPELLED_OUT
+INEXACT = ELEMENTARY | SUMMING | SPELLED_OUT | CLAIMS.keys()
 
 
 def is_key(aval: Any) -> bool:
@@ -68,15 +72,24 @@ def on_jax(equation: Any, operands: Sequence[np.ndarray], function: Any = None) 
         results = list(map(np.asarray, (function or on_words(equation))(*words)))
         if equation.primitive.name in INEXACT and results[0].dtype.kind == "f":
             with contextlib.suppress(Unsupported):  # The step then never uses the result.
-                results = [_with_kernels_bits(equation, words, *results)]
+                results = _with_kernels_bits(equation, words, results)
     pairs = zip(results, equation.outvars, strict=True)
     return [pack_key(x) if is_key(var.aval) else x for x, var in pairs]
 
 
-def _with_kernels_bits(equation: Any, operands: list[np.ndarray], expected: Any) -> np.ndarray:
+def _with_kernels_bits(
+    equation: Any, operands: list[np.ndarray], expected: list[np.ndarray]
+) -> list[np.ndarray]:
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands)
     batch = with_spare_row([x[None] for x in operands], shapes)
-    (actual,) = map_rows(_alone(_Signature(equation), shapes), (), batch).state()[1][0]
+    actual = [x[0] for x in map_rows(_alone(_Signature(equation), shapes), (), batch).state()[1]]
+    if equation.primitive.name not in CLAIMS:
+        return [_where_close(equation, operands, actual[0], expected[0])]
+    unsolvable = not np.isfinite(expected[0]).all()
+    return actual if unsolvable or is_solution(equation, operands, actual) else expected
+
+
+def _where_close(equation: Any, operands: list[np.ndarray], actual: Any, expected: Any) -> Any:
     info = np.finfo(expected.dtype)
     gap = abs(np.clip(actual, info.min, info.max) - np.clip(expected, info.min, info.max))
     close = gap <= _tolerance(equation, operands, expected) + info.tiny

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,6 +74,9 @@ class Reference:
         name, params = equation.primitive.name, equation.params
         if name in CALLS:
             return self._run(params[CALLS[name]], operands, way)
+        if name == "custom_linear_solve":
+            _, first, last, vectors = itertools.accumulate(params["const_lengths"])
+            return self._run(params["jaxprs"].solve, operands[first:last] + operands[vectors:], way)
         if name == "cond":
             return self._run(params["branches"][int(operands[0])], operands[1:], way)
         if name in ("while", "scan"):

@@ -43,6 +43,10 @@ def multiply(a: Node, b: Node) -> Node:
     return a & b if a.dtype == BOOL else a * b
 
 
+def add_product(total: Node, a: Node, b: Node) -> Node:
+    return add(total, multiply(convert(a, total.dtype), convert(b, total.dtype)))
+
+
 def _divide(a: Node, b: Node) -> Node:
     return a / b if _is_float(a) else b.equals(0).choose(~a.like(0), a / b)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front import elementwise, indexing, reductions, sorting
+from jaxtd.kernel.front import elementwise, indexing, reductions, sorting, windows
 from jaxtd.kernel.front.arrays import (
     Array,
     Filled,
@@ -134,15 +134,8 @@ def _concatenate(call: Call, *parts: Array) -> Array:
 
 def _pad(call: Call, x: Array, padding: Array) -> Array:
     lows, gaps = call.op.integers("edge_padding_low"), call.op.integers("interior_padding")
-
-    def element(index: Index) -> Node:
-        inside, source = call.graph.true, []
-        for i, low, gap, extent in zip(index, lows, gaps, x.shape, strict=True):
-            source.append(clamp((i - low) / (gap + 1), extent - 1))
-            inside &= (source[-1] * (gap + 1) + low).equals(i)
-        return inside.choose(x.at(tuple(source)), padding.item())
-
-    return call.result(element if x.size else lambda _: padding.item())
+    strides = [gap + 1 for gap in gaps]
+    return call.result(lambda index: windows.padded_at(x, index, lows, strides, padding.item()))
 
 
 def _case(call: Call, selector: Array) -> list[Array]:
@@ -218,6 +211,7 @@ OPERATIONS: dict[str, Rule] = {
     "concatenate": _concatenate,
     "constant": _constant,
     "convert": _convert,
+    "convolution": windows.convolution,
     "dot_general": reductions.dot_general,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
@@ -227,7 +221,7 @@ OPERATIONS: dict[str, Rule] = {
     "optimization_barrier": lambda call, *arrays: arrays,
     "pad": _pad,
     "reduce": reductions.reduce,
-    "reduce_window": reductions.reduce_window,
+    "reduce_window": windows.reduce_window,
     "reshape": lambda call, x: x.reshape(call.op.shape),
     "reverse": _reverse,
     "scatter": indexing.scatter,

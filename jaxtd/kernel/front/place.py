@@ -6,7 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxtd.kernel.front.arrays import SMALL, TINY, Array, Index, Shape, Stored, Write, all_of
+from jaxtd.kernel.front.arrays import (
+    SMALL,
+    TINY,
+    Array,
+    Index,
+    Shape,
+    Stored,
+    Write,
+    all_of,
+    unflatten,
+)
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node
 
@@ -93,6 +103,19 @@ def fold(
 
     start = [graph.true if mask is None else mask, graph.constant(0), *initial]
     return graph.loop(start, iteration, count)[2:]
+
+
+def fold_over(
+    graph: Graph,
+    shape: Shape,
+    initial: Sequence[Node],
+    body: Callable[[Index, list[Node]], Sequence[Node]],
+    flat: bool = False,
+) -> list[Node]:
+    """Fold over each index of a shape. `flat` says that `body` only joins its coordinates."""
+    if math.prod(shape) > UNROLLED and not flat:
+        return fold_axes(graph, shape, initial, body, graph.true)
+    return fold(graph, math.prod(shape), initial, lambda i, now: body(unflatten(i, shape), now))
 
 
 def fold_axes(

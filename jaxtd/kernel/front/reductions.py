@@ -3,12 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise
-from jaxtd.kernel.front.arrays import Array, Index, flatten, scalar, unflatten
+from jaxtd.kernel.front.arrays import Array, Index, unflatten
 from jaxtd.kernel.front.interpreter import Call
-from jaxtd.kernel.front.loops import for_loop
-from jaxtd.kernel.front.place import UNROLLED, Place, fold, fold_axes
+from jaxtd.kernel.front.place import fold, fold_over
 from jaxtd.kernel.middle.nodes import Node
 
 
@@ -29,50 +27,13 @@ def reduce(call: Call, *operands: Array) -> list[Array]:
         def take(within: Index, totals: list[Node]) -> list[Node]:
             return call.combine(*totals, *(x.at(interleave(index, axes, within)) for x in inputs))
 
-        if index in known:
-            return known[index]
-        graph, size, first = call.graph, math.prod(extents), [x.item() for x in initial]
-        if size > UNROLLED and not (
-            len(axes) == len(inputs[0].shape) and all(x.flat for x in inputs)
-        ):
-            known[index] = fold_axes(graph, extents, first, take, graph.true)
-        else:
-            known[index] = fold(graph, size, first, lambda i, now: take(unflatten(i, extents), now))
+        if index not in known:
+            first = [x.item() for x in initial]
+            flat = len(axes) == len(inputs[0].shape) and all(x.flat for x in inputs)
+            known[index] = fold_over(call.graph, extents, first, take, flat)
         return known[index]
 
     return [call.result(lambda index, k=k: reduced(index)[k], k) for k in range(len(inputs))]  # type: ignore[misc]
-
-
-def reduce_window(call: Call, x: Array, initial: Array, *more: Array) -> Array:
-    """Take the windows that `cumsum` and its relatives lower to."""
-    window, padding = call.op.integers("window_dimensions"), call.op.array("padding").tolist()
-    axis = window.index(max(window))
-    length = x.shape[axis]
-    plain = math.prod(window) == length and sum(map(sum, padding)) == length - 1
-    if more or not plain or call.op.shape != x.shape or 0 not in padding[axis]:
-        raise Unsupported("a sliding window other than a cumulative sum, product or extreme")
-    if (
-        max(call.op.integers("window_dilations") + call.op.integers("base_dilations"), default=1)
-        > 1
-    ):
-        raise Unsupported("a dilated sliding window")
-    others = x.shape[:axis] + x.shape[axis + 1 :]
-
-    def accumulate(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
-        along = position % length
-        coordinate = length - 1 - along if padding[axis][1] else along
-        index = interleave(unflatten(position / length, others), [axis], [coordinate])
-        (total,) = call.combine(
-            along.equals(0).choose(initial.item(), arrays[0].item()), x.at(index)
-        )
-        write = place.write(flatten(call.graph, index, x.shape), total, call.graph.true)
-        return [scalar(total), arrays[1].write([write])]
-
-    blank = call.result(lambda _: initial.item())
-    if x.size > UNROLLED:
-        return for_loop(call.place, x.size, [initial, blank], accumulate)[1]
-    # Outside a loop nothing is overwritten, so the writes need no branch masks.
-    return for_loop(Place(call.graph), x.size, [initial, blank], accumulate)[1]
 
 
 def dot_general(call: Call, a: Array, b: Array) -> Array:
@@ -88,8 +49,7 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
             paired = (*index[:batch_end], *unflatten(position, extents))
             left = a.at(interleave(index[batch_end:a_end], a_axes, paired))
             right = b.at(interleave(index[a_end:], b_axes, paired))
-            factors = elementwise.convert(left, dtype), elementwise.convert(right, dtype)
-            return [elementwise.add(total[0], elementwise.multiply(*factors))]
+            return [elementwise.add_product(total[0], left, right)]
 
         return fold(call.graph, math.prod(extents), [call.graph.constant(0, dtype)], take)[0]
 

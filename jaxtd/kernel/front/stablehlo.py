@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax import lax
+from jax.interpreters import mlir
 
 from jaxtd.kernel.errors import Unsupported
+from jaxtd.kernel.front import matrices
 from jaxtd.system.forks import require_xla
-from jaxtd.system.jax_internals import ir, lower, passmanager, stablehlo
+from jaxtd.system.jax_internals import ir, lower, passmanager, portable_rule, stablehlo
 
 DTYPES = {
     "i1": np.dtype(bool),
@@ -93,7 +96,7 @@ class Module:
 
     def __init__(self, traced: Any) -> None:
         require_xla()
-        lowered, self.constants = lower(traced)
+        lowered, self.constants = lower(traced, _without_libraries())
         self._module = lowered.compiler_ir("stablehlo")
         _register_passes()
         with self._module.context:
@@ -114,6 +117,23 @@ class Module:
         block = region.blocks[0]
         *operations, last = (Operation(op.operation, self) for op in block.operations)
         return Region(list(block.arguments), operations, last.operands)
+
+
+@functools.cache
+def _without_libraries() -> tuple[Any, ...]:
+    """Return rules for the primitives that JAX would lower to calls of compiled code."""
+    spelled_out = {
+        lax.linalg.cholesky_p: matrices.cholesky,
+        lax.linalg.lu_p: matrices.lu,
+        lax.linalg.triangular_solve_p: matrices.triangular_solve,
+    }
+    return (
+        *((each, portable_rule(each)) for each in (lax.lgamma_p, lax.digamma_p)),
+        *(
+            (each, mlir.lower_fun(matrices.for_stacks(function), each.multiple_results))
+            for each, function in spelled_out.items()
+        ),
+    )
 
 
 @functools.cache
