@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxtd.engines.xla.rewrites import threefry
+from jaxtd.kernel.front.threefry import threefry
 
 Array = np.ndarray
 

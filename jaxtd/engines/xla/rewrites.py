@@ -16,6 +16,8 @@ from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 from jax.extend.random import threefry_prng_impl
 
+from jaxtd.kernel.front.threefry import threefry
+
 SHORT = 16
 """The longest vector that is written out entry by entry."""
 
@@ -107,18 +109,6 @@ def _open_key(method: str, call: Call, key: Array, *data: Array, **params: Any) 
     if method == "random_bits":
         return [words]
     return [jax.random.wrap_key_data(words, impl="threefry2x32")]
-
-
-def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
-    """Threefry-2x32 (Salmon et al. 2011), on JAX's arrays or NumPy's."""
-    keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
-    x0, x1 = x0 + key0, x1 + key1
-    for group in range(1, 6):
-        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            x0 = x0 + x1
-            x1 = ((x1 << turn) | (x1 >> (32 - turn))) ^ x0
-        x0, x1 = x0 + keys[group % 3], x1 + keys[(group + 1) % 3] + np.uint32(group)
-    return x0, x1
 
 
 def _threefry(call: Call, *operands: Array) -> Results:

@@ -239,6 +239,28 @@ def either(condition: Node, if_true: Array, if_false: Array) -> Array:
     return both if both.size > SMALL else computed(both.graph, both.shape, both.dtype, both.at)
 
 
+def where_written(condition: Array, if_true: Array, if_false: Array) -> Stored | None:
+    """Choose by element between two states of one table, by masking the writes they differ by."""
+    if not (isinstance(if_true, Stored) and isinstance(if_false, Stored)):
+        return None
+    if if_true.origin is not if_false.origin:
+        return None
+    common = _common_history(if_true, if_false)
+    sides = [(x, side is if_true) for side in (if_true, if_false) for x in side.history[common:]]
+    writes = [
+        x._replace(mask=x.mask & condition.at_flat(x.position).equals(wanted))
+        for x, wanted in sides
+        if isinstance(x, Write)
+    ]
+    history = (*if_true.history[:common], *writes)
+    return Stored(if_true.origin, if_true.shape, history) if len(writes) == len(sides) else None
+
+
+def _common_history(a: Stored, b: Stored) -> int:
+    pairs = enumerate(zip(a.history, b.history, strict=False))
+    return next((n for n, (x, y) in pairs if x is not y), min(len(a.history), len(b.history)))
+
+
 def all_of(graph: Graph, conditions: frozenset[Node]) -> Node:
     ordered = sorted(conditions, key=lambda node: node.number)
     return functools.reduce(operator.and_, ordered, graph.true)
@@ -247,8 +269,7 @@ def all_of(graph: Graph, conditions: frozenset[Node]) -> Node:
 def _merge(condition: Node, a: Stored, b: Stored) -> Stored | None:
     if a.origin is not b.origin:
         return None
-    pairs = enumerate(zip(a.history, b.history, strict=False))
-    common = next((n for n, (x, y) in pairs if x is not y), min(len(a.history), len(b.history)))
+    common = _common_history(a, b)
     only_a, only_b = a.history[common:], b.history[common:]
     in_place = any(isinstance(event, Rewrite) for event in only_a)
     if in_place and not all(condition in event.branches for event in only_a):

@@ -1,7 +1,8 @@
 """Writing whole arrays to memory, with as few passes over them as is safe."""
 
 import collections
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 
 from jaxtd.kernel.front.arrays import (
     SMALL,
@@ -16,8 +17,15 @@ from jaxtd.kernel.front.arrays import (
     flatten,
     under,
 )
-from jaxtd.kernel.front.place import Place, fold, fold_axes
+from jaxtd.kernel.front.place import UNROLLED, Place, fold, fold_axes
+from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
+from jaxtd.kernel.middle.uniform import uniform_nodes
+
+COSTLY_TO_SHARE = 24
+"""The nodes in a loop that takes much longer than one that copies."""
+MOST_SHARED = 2**16
+"""A shared array is made anew for each slice, whether or not a step then needs it."""
 
 
 def copy(place: Place, array: Array) -> Stored:
@@ -33,10 +41,8 @@ def copy(place: Place, array: Array) -> Stored:
 
 def keep(place: Place, array: Array) -> Stored:
     """Copy an array for work that passes over all of it anyway, so that no user need be told."""
-    place.graph.keeping = True
-    kept = copy(place, array)
-    place.graph.keeping = False
-    return kept
+    with _keeping(place.graph):
+        return copy(place, array)
 
 
 def set_aside(place: Place, array: Array, tables: Iterable[Array]) -> Array:
@@ -96,6 +102,7 @@ def _become(
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version
+    value = _shared(value)
     directly = fresh or place.in_place(table.buffer)
     if directly and not (value.flat or table.buffer in value.reads):
         nested = _fill_by_axes(version, value, mask)
@@ -106,6 +113,30 @@ def _become(
         if _is_safe(filled):
             return filled[0]
     return _fill({version: copy(place, value)}, mask)[0]
+
+
+def _shared(array: Array) -> Array:
+    """Return an array that is costly and the same in every run as memory that they all read."""
+    graph = array.graph
+    computed = type(array) is Array and UNROLLED < array.size <= MOST_SHARED
+    if not computed or any(x.per_run for x in array.reads):
+        return array
+    buffer, before = graph.buffer(array.shape, array.dtype, False), graph.work
+    buffer.writable = True
+    with _keeping(graph):
+        (version,) = _fill({graph.memory(buffer): array}, graph.true)
+    graph.work, nodes = before, uniform_nodes([version])
+    if version in nodes and len(nodes) >= COSTLY_TO_SHARE:
+        return Stored(version)
+    graph.buffers.remove(buffer)
+    return array
+
+
+@contextlib.contextmanager
+def _keeping(graph: Graph) -> Iterator[None]:
+    was, graph.keeping = graph.keeping, True
+    yield
+    graph.keeping = was
 
 
 def _is_kept(table: Stored, value: Array) -> bool:

@@ -1,14 +1,15 @@
 """Operations that read or write at computed positions. As in XLA, reads clamp and writes drop."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front.arrays import Array, Index, clamp, flatten, unflatten
+from jaxtd.kernel.front.arrays import SMALL, Array, Index, Stored, clamp, flatten, unflatten
 from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
-from jaxtd.kernel.front.place import UNROLLED, Place
+from jaxtd.kernel.front.place import UNROLLED, Haste, Place
 from jaxtd.kernel.middle.nodes import Node
 
 
@@ -105,7 +106,9 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
     dropped = {*layout["collapsed"], *layout["batch_axes"]}
     window = [1 if axis in dropped else next(extents) for axis in range(len(x.shape))]
 
-    if updates.size > UNROLLED:
+    places = updates.size // max(math.prod(window), 1)
+    rolled = updates.size > UNROLLED or _is_better_rolled(call.place, x, starts, places)
+    if rolled:
         starts, updates = (set_aside(call.place, each, [x]) for each in (starts, updates))
 
     def update_one(place: Place, position: Node, arrays: list[Array]) -> list[Array]:
@@ -119,4 +122,16 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
         write = place.write(flatten(graph, tuple(target), x.shape), value, inside)
         return [arrays[0].write([write])]
 
-    return for_loop(call.place, updates.size if x.size else 0, [x], update_one)[0]
+    return for_loop(call.place, updates.size if x.size else 0, [x], update_one, rolled)[0]
+
+
+def _is_better_rolled(place: Place, x: Array, starts: Array, places: int) -> bool:
+    """Unrolled, each read of an array is compared with every write before it."""
+    if places <= SMALL or x.size <= SMALL or all(i.constant for i in starts.elements()):
+        return False
+    if isinstance(x, Stored) and place.in_place(x.buffer):
+        # If its old values turn out to be wanted, the step is compiled again without haste.
+        if place.haste:
+            place.graph.hastened = max(place.graph.hastened, Haste.SOME)
+        return bool(place.haste)
+    return x.size <= places**2

@@ -57,7 +57,7 @@ def interpret(
     for op in block.operations:
         try:
             if op.name not in rules:
-                raise Unsupported(f"{op.name} {op.text('call_target_name')}".strip())
+                raise Unsupported(op.name)
             operands, place.graph.doing = [values[x] for x in op.operands], op
             results = rules[op.name](Call(op, place, rules, values), *operands)
         except Unsupported as error:
@@ -65,10 +65,10 @@ def interpret(
             raise
         results = [results] if isinstance(results, Array) else results
         for result in results:
+            if type(result) is Array and result.maker in (None, op):
+                result.reads = result.reads.union(*(x.reads for x in operands))
             if result.maker is None and result.size > 1:
                 result.maker = op
-                if type(result) is Array:
-                    result.reads = result.reads.union(*(x.reads for x in operands))
                 watch(result, place)
         values.update(zip(op.results, results, strict=True))
     return [values[x] for x in block.results]

@@ -61,9 +61,10 @@ def for_loop(
     count: int,
     initial: Sequence[Array],
     body: Callable[[Place, Node, list[Array]], Sequence[Array]],
+    rolled: bool = False,
 ) -> list[Array]:
     """Return the arrays after `body(place, i, arrays)` for each i below `count`."""
-    if count <= UNROLLED:
+    if count <= UNROLLED and not rolled:
         arrays = list(initial)
         for i in range(count):
             arrays = list(body(place, place.graph.constant(i), arrays))

@@ -17,11 +17,14 @@ from jaxtd.kernel.front.arrays import (
     constant_array,
     either,
     filled,
+    where_written,
 )
 from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call, Rule
 from jaxtd.kernel.front.loops import while_loop
+from jaxtd.kernel.front.lowering import HASH
 from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, UNROLLED, Haste, Place
+from jaxtd.kernel.front.threefry import threefry
 from jaxtd.kernel.middle.nodes import Node
 
 MOST_UNROLLED_TRIPS = 16
@@ -43,8 +46,16 @@ def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
     return result
 
 
+def _hash(call: Call, *words: Array) -> list[Array]:
+    hashed = functools.cache(threefry)
+    halves = [_each(lambda *nodes, k=k: hashed(*nodes)[k], call, *words) for k in (0, 1)]
+    for half in halves:
+        half.maker = call.op  # So it is not watched: to keep one half would take the whole hash.
+    return halves
+
+
 def _constant(call: Call) -> Array:
-    data = call.op.array("value")
+    data = call.op.value
     if data.size and not any(data.strides):
         return filled(data.shape, call.graph.constant(data.flat[0], data.dtype))
     return constant_array(call.graph, data)
@@ -71,6 +82,8 @@ def _select(call: Call, condition: Array, a: Array, b: Array) -> Array:
     uniform = isinstance(condition, Scalars) and len(set(condition.elements())) == 1
     if uniform or isinstance(condition, Filled):
         return either(condition.item(), a, b)
+    if (merged := where_written(condition, a, b)) is not None:
+        return merged
     return _each(Node.choose, call, condition, a, b)
 
 
@@ -212,6 +225,7 @@ OPERATIONS: dict[str, Rule] = {
     "constant": _constant,
     "convert": _convert,
     "convolution": windows.convolution,
+    f"custom_call {HASH}": _hash,
     "dot_general": reductions.dot_general,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,

@@ -23,7 +23,7 @@ from jaxtd.kernel.middle.nodes import Buffer, Node
 UNROLLED = 64
 """Up to this many elements are handled one by one, with no loop."""
 MOST_UNROLLED_NODES = 4000
-"""Unrolling gives way to a loop once it has made this many nodes."""
+"""Unrolling gives way to a loop if it would make more nodes than this."""
 
 
 class Haste(enum.IntEnum):
@@ -89,11 +89,13 @@ def fold(
 ) -> list[Node]:
     """Return `initial` after `body(i, values)` for each i below `count`."""
     if count <= UNROLLED and mask is None:
-        values, nodes_before = list(initial), len(graph.nodes)
+        values = list(initial)
         for i in range(count):
-            if count > SMALL and len(graph.nodes) - nodes_before > MOST_UNROLLED_NODES:
-                break
+            before = len(graph.nodes)
             values = list(body(graph.constant(i), values))
+            # The first turn also makes what all of them share.
+            if i and count > SMALL and (len(graph.nodes) - before) * count > MOST_UNROLLED_NODES:
+                break
         else:
             return values
 

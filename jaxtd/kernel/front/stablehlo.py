@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jax import lax
-from jax.interpreters import mlir
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front import matrices
+from jaxtd.kernel.front.lowering import rules
 from jaxtd.system.forks import require_xla
-from jaxtd.system.jax_internals import ir, lower, passmanager, portable_rule, stablehlo
+from jaxtd.system.jax_internals import ir, lower, passmanager, stablehlo
 
 DTYPES = {
     "i1": np.dtype(bool),
@@ -40,6 +38,8 @@ class Operation:
     def __init__(self, source: Any, module: Module) -> None:
         self._source, self._module = source, module
         self.name: str = source.name.removeprefix("stablehlo.")
+        if self.name == "custom_call":
+            self.name += " " + source.attributes["call_target_name"].value
         self.operands, self.results = list(source.operands), list(source.results)
 
     @functools.cached_property
@@ -72,6 +72,11 @@ class Operation:
     def integers(self, name: str) -> list[int]:
         return list(self._source.attributes[name]) if name in self._source.attributes else []
 
+    @functools.cached_property
+    def value(self) -> np.ndarray:
+        """That of a constant."""
+        return self.array("value")
+
     def array(self, name: str) -> np.ndarray:
         attribute = self._source.attributes[name]
         shape, dtype = _read_type(str(attribute.type), self.name)
@@ -96,7 +101,7 @@ class Module:
 
     def __init__(self, traced: Any) -> None:
         require_xla()
-        lowered, self.constants = lower(traced, _without_libraries())
+        lowered, self.constants = lower(traced, rules())
         self._module = lowered.compiler_ir("stablehlo")
         _register_passes()
         with self._module.context:
@@ -117,23 +122,6 @@ class Module:
         block = region.blocks[0]
         *operations, last = (Operation(op.operation, self) for op in block.operations)
         return Region(list(block.arguments), operations, last.operands)
-
-
-@functools.cache
-def _without_libraries() -> tuple[Any, ...]:
-    """Return rules for the primitives that JAX would lower to calls of compiled code."""
-    spelled_out = {
-        lax.linalg.cholesky_p: matrices.cholesky,
-        lax.linalg.lu_p: matrices.lu,
-        lax.linalg.triangular_solve_p: matrices.triangular_solve,
-    }
-    return (
-        *((each, portable_rule(each)) for each in (lax.lgamma_p, lax.digamma_p)),
-        *(
-            (each, mlir.lower_fun(matrices.for_stacks(function), each.multiple_results))
-            for each, function in spelled_out.items()
-        ),
-    )
 
 
 @functools.cache

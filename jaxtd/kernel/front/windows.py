@@ -10,6 +10,7 @@ from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import UNROLLED, Place, fold_over
 from jaxtd.kernel.front.reductions import interleave
+from jaxtd.kernel.front.reuse import watch
 from jaxtd.kernel.middle.nodes import Node
 
 
@@ -26,6 +27,25 @@ def padded_at(
     return inside.choose(x.at(tuple(source)), padding)
 
 
+def _framed(
+    call: Call,
+    x: Array,
+    padding: Sequence[Sequence[int]],
+    strides: Sequence[int],
+    fill: Node,
+    taps: int,
+) -> Array:
+    """Return `x` padded. It is put in memory if that spares `taps` tests of its edges each."""
+    lows, axes = [low for low, _ in padding], zip(x.shape, strides, padding, strict=True)
+    shape = tuple(max((n - 1) * stride + 1, 0) + sum(ends) for n, stride, ends in axes)
+    if shape == x.shape and not any(lows):
+        return x
+    framed = Array(x.graph, shape, x.dtype, lambda i: padded_at(x, i, lows, strides, fill))
+    framed.reads, framed.maker = x.reads, call.op
+    watch(framed, call.place, taps)
+    return framed
+
+
 def _within(i: Node, extent: int) -> Node:
     return (i >= 0) & (i < extent)
 
@@ -40,9 +60,10 @@ def convolution(call: Call, x: Array, weights: Array) -> Array:
     weight_axes += axes.kernel_spatial_dimensions
     result_axes += axes.output_spatial_dimensions
     outputs, channels, *window = (weights.shape[axis] for axis in weight_axes)
-    lows = _in_order([0, 0, *(low for low, _ in op.array("padding").tolist())], x_axes)
+    padding = _in_order([(0, 0), (0, 0), *op.array("padding").tolist()], x_axes)
     spread = _in_order([1, 1, *op.integers("lhs_dilation")], x_axes)
     strides, dilations = op.integers("window_strides"), op.integers("rhs_dilation")
+    x = _framed(call, x, padding, spread, graph.constant(0, x.dtype), math.prod(window))
 
     def element(index: Index) -> Node:
         example, output, *corner = (index[axis] for axis in result_axes)
@@ -52,11 +73,8 @@ def convolution(call: Call, x: Array, weights: Array) -> Array:
         def take(within: Index, total: list[Node]) -> list[Node]:
             channel, *offsets = within
             place = [example, first_channel + channel, *_slid(corner, strides, offsets, dilations)]
-            factors = (
-                padded_at(x, _in_order(place, x_axes), lows, spread, graph.constant(0, x.dtype)),
-                weights.at(_in_order([output, *within], weight_axes)),
-            )
-            return [elementwise.add_product(total[0], *factors)]
+            weight = weights.at(_in_order([output, *within], weight_axes))
+            return [elementwise.add_product(total[0], x.at(_in_order(place, x_axes)), weight)]
 
         return fold_over(graph, (channels, *window), [graph.constant(0, op.dtype)], take)[0]
 
@@ -74,12 +92,11 @@ def reduce_window(call: Call, x: Array, initial: Array, *more: Array) -> Array:
     one_axis = math.prod(window) == x.shape[axis] and sum(map(any, padding)) == bool(reach)
     if plain and one_axis and padding[axis] in ([reach, 0], [0, reach]):
         return _cumulative(call, x, initial, axis, backwards=bool(padding[axis][1]))
-    lows = [low for low, _ in padding]
+    x = _framed(call, x, padding, spread, initial.item(), math.prod(window))
 
     def element(index: Index) -> Node:
         def take(offsets: Index, total: list[Node]) -> list[Node]:
-            place = _slid(index, strides, offsets, dilations)
-            return call.combine(*total, padded_at(x, place, lows, spread, initial.item()))
+            return call.combine(*total, x.at(_slid(index, strides, offsets, dilations)))
 
         return fold_over(call.graph, tuple(window), [initial.item()], take)[0]
 

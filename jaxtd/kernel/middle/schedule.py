@@ -211,16 +211,18 @@ def schedule_of(loop: Loop) -> Schedule:
 
 
 def _uses(node: Node) -> Iterator[tuple[Node, tuple[Guard, ...]]]:
-    """Yield each argument, with the further condition under which `node` needs it."""
+    """Yield each argument, with the further conditions under which `node` needs it."""
     for position, arg in enumerate(node.args):
-        condition, wanted = None, True
+        guards: list[Guard] = []
         if node.op == "select" and position > 0:
-            condition, wanted = node.args[0], position == 1
+            guards = [(node.args[0], position == 1)]
         elif node.op == "store" and position in (1, 2, 3) and arg is not node.args[4]:
-            condition = node.args[4]
+            guards = [(node.args[4], True)]
         elif node.op == "loop" and position >= len(node.detail.carried):
-            condition = node.args[0]
-        yield arg, () if condition is None or condition.constant else ((condition, wanted),)
+            within = schedule_of(node.detail).guards.get(arg, ())
+            steady = (x for x in within if node.detail not in x[0].loops)
+            guards = [(node.args[0], True), *steady]
+        yield arg, tuple(x for x in dict.fromkeys(guards) if not x[0].constant)
 
 
 def _overwritten(node: Node) -> list[Node]:

@@ -36,10 +36,11 @@ def _is_a_runs_own(node: Node) -> bool:
 
 
 def fixed_nodes(schedule: Schedule, uniform: set[Node]) -> list[Node]:
-    """Return the uniform numbers that a step's other nodes may ask for."""
+    """Return the uniform values that a step's other nodes may ask for."""
     return [
         node
         for node in schedule.nodes
-        if node in uniform and node.dtype != MEMORY
-        if node.op == "result" or not uniform.issuperset(schedule.users[node])
+        if node in uniform
+        if node.op == "result"
+        or not (node.dtype == MEMORY or uniform.issuperset(schedule.users[node]))
     ]

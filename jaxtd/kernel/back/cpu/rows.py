@@ -21,7 +21,7 @@ class Rows:
         shapes, self._structure = jax.tree.flatten(traced.state)
         self.leaves = state or [aligned_zeros((count + 1, *x.shape), x.dtype) for x in shapes]
         self._own = [
-            aligned_zeros((count + 1, x.size), x.dtype) if x.data is None else x.data
+            aligned_zeros((count * x.per_run + 1, x.size), x.dtype) if x.data is None else x.data
             for x in traced.buffers[traced.given :]
         ]
 

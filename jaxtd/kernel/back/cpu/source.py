@@ -70,7 +70,7 @@ class _Driver:
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
         once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
         values = zip(plan.fixed, once.run(plan.fixed), strict=True)
-        fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values}
+        fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values if value}
         branches = [x for x in traced.step.steps if isinstance(x, Branch)]
         waiting = [x for x in branches if can_wait(x, traced, plan)]
         self.backlogs = [Backlog(x, traced.step, plan, lanes) for x in waiting]

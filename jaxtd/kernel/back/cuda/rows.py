@@ -83,7 +83,7 @@ class CardRows:
             if not x.per_run
         ]  # fmt: skip
         self._own = [
-            CardArray(stream, (count, x.size), x.dtype)
+            CardArray(stream, (count if x.per_run else 1, x.size), x.dtype)
             if x.data is None
             else CardArray(stream, x.data.shape, x.dtype).write(x.data)
             for x in traced.buffers[traced.given :]
