@@ -68,6 +68,11 @@ class Expressions:
         dtype = self.rng.choice(["float32", "int32", "int8", "bool_"])
         return f"jnp.asarray(fixed({self.rng.choice([10, 32, 34, 96, 200, 400])}, np.{dtype}))"
 
+    def costly(self, shape):
+        """Return random numbers, which may be the same in every run."""
+        key = self.rng.choice(["jax.random.key(3)", f"jax.random.fold_in(key, {self.integer(0)})"])
+        return f"jnp.int32(jax.random.bits({key}, {shape}) % 19 - 9)"
+
     def reread(self, table):
         """Return a computed array whose elements are each read several times."""
         name, axis = table.name, self.rng.randrange(len(table.shape))
@@ -78,6 +83,7 @@ class Expressions:
                 f"(lambda v: coarse(v + jnp.roll(v, 2, {axis}) - jnp.flip(v)))({costly})",
                 f"(lambda v: coarse(v - v.max({axis}, keepdims=True)))({costly})",
                 f"jnp.sort({costly}, {axis})",
+                f"coarse(jnp.where({self.flag(0)}, {self.costly(table.shape)}, {name}))",
                 f"lax.reduce_window({costly}, -jnp.inf, lax.max, {window}, {ones}, 'SAME')",
                 f"coarse({name} + jnp.indices({table.shape})[{axis}] * 5 % 7 // 2 / 4)",
             ]

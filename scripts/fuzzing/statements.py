@@ -125,6 +125,8 @@ class Statements(Expressions):
                 lambda: f"{twin}.T.reshape({shape})",
                 lambda: f"{twin}.at[{self.index(shape)}].set({value()})",
                 lambda: twin,
+                lambda: f"jnp.where({twin} > {value()}, {entry()}, {rng.choice([name, entry()])})",
+                lambda: f"jnp.where({self.flag()}, {typed(self.costly(shape))}, {name})",
                 lambda: typed(self.reread(table)),
                 lambda: f"jnp.where({self.flag()}, {painted()}, {painted()})",
             )

@@ -102,7 +102,8 @@ def _become(
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version
-    value = _shared(value)
+    if type(value) is Array and value.size > UNROLLED:
+        value = shared(value, COSTLY_TO_SHARE) or value
     directly = fresh or place.in_place(table.buffer)
     if directly and not (value.flat or table.buffer in value.reads):
         nested = _fill_by_axes(version, value, mask)
@@ -115,21 +116,20 @@ def _become(
     return _fill({version: copy(place, value)}, mask)[0]
 
 
-def _shared(array: Array) -> Array:
-    """Return an array that is costly and the same in every run as memory that they all read."""
+def shared(array: Array, least_nodes: int = 0) -> Stored | None:
+    """Put an array that is the same in every run in memory that they all read, if it is one."""
     graph = array.graph
-    computed = type(array) is Array and UNROLLED < array.size <= MOST_SHARED
-    if not computed or any(x.per_run for x in array.reads):
-        return array
+    if not SMALL < array.size <= MOST_SHARED or any(x.per_run for x in array.reads):
+        return None
     buffer, before = graph.buffer(array.shape, array.dtype, False), graph.work
     buffer.writable = True
     with _keeping(graph):
         (version,) = _fill({graph.memory(buffer): array}, graph.true)
     graph.work, nodes = before, uniform_nodes([version])
-    if version in nodes and len(nodes) >= COSTLY_TO_SHARE:
+    if version in nodes and len(nodes) >= least_nodes:
         return Stored(version)
     graph.buffers.remove(buffer)
-    return array
+    return None
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import math
 
 from jaxtd.kernel.front.arrays import Array, Filled, Index, Patched, Scalars, Stored
-from jaxtd.kernel.front.fills import keep
+from jaxtd.kernel.front.fills import keep, shared
 from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.middle.nodes import Node
 
@@ -49,7 +49,7 @@ class _Reads:
                 self.spent += (self.cost - 2) * turns
                 return element
         # This pass stands in for the reads so far, so it is no reason to keep more.
-        self.kept, graph.work = keep(self.place, array), before
+        self.kept, graph.work = shared(array) or keep(self.place, array), before
         return self.kept.at(index)
 
     def _repays(self, turns: int) -> bool:

@@ -64,18 +64,19 @@ class _Driver:
             for load, value in traced.forwarded.items()
             if width > 1 and buffer_of(load.args[0]) not in plan.interleaved
         }
-        wanted = dict.fromkeys(plan.lookups.values())
-        columns = {column: copy_column(code, self._address, column) for column in wanted}
-        self.target = Target(plan, self._address, self._input, self.forwarded, columns)
+        self.target = Target(plan, self._address, self._input, self.forwarded)
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
         once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
         values = zip(plan.fixed, once.run(plan.fixed), strict=True)
         fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values if value}
+        # Only now, since a column may be of an array that those have just filled.
+        wanted = dict.fromkeys(plan.lookups.values())
+        columns = {column: copy_column(code, self._address, column) for column in wanted}
         branches = [x for x in traced.step.steps if isinstance(x, Branch)]
         waiting = [x for x in branches if can_wait(x, traced, plan)]
         self.backlogs = [Backlog(x, traced.step, plan, lanes) for x in waiting]
         postponed = {each.branch: each.add for each in self.backlogs}
-        self.target = self.target._replace(fixed=fixed, postponed=postponed)
+        self.target = self.target._replace(columns=columns, fixed=fixed, postponed=postponed)
         self.held = {node: lanes.slot(node.dtype) for node in [*traced.inputs(), *self.forwarded]}
         self.rows = lanes.slot(INDEX, (register.splat("i32", "%spare"),) * lanes.count)
         self.queue = Ring(code, "%queue", "%length")

@@ -1,0 +1,87 @@
+"""Work that the kernel must not repeat or unroll. Each case also gives XLA's results."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from kernel_harness import ROWS, assert_loop_matches_xla, generate
+
+from jaxtd.kernel.back.plan import Plan
+from jaxtd.kernel.middle.nodes import everything
+from jaxtd.kernel.middle.schedule import schedule_of
+
+TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
+ROTATIONS_IN_A_HASH = 20
+
+
+def count(op, roots):
+    return sum(node.op == op for node in everything(roots))
+
+
+def hashing_loops(traced):
+    loops = [node for node in traced.step.nodes if node.op == "loop"]
+    return [x for x in loops if any(y.op == "shl" for y in schedule_of(x.detail).nodes)]
+
+
+def noise(seed, shape):
+    return jax.random.bits(jax.random.key(seed), shape).astype(jnp.int32)
+
+
+@pytest.mark.parametrize("into", ["a table", "zeros"])
+def test_a_long_scatter_does_not_compare_each_write_with_all_before_it(into):
+    def step(i, state):
+        table, places = state
+        base = table if into == "a table" else jnp.zeros_like(table)
+        return base.at[places % 99].add(table[places % 7] + i), places * 5 + 1
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 90), generate("int32", 50)), TRIPS)
+    assert count("select", traced.roots()) < 50 * 49 / 4
+    assert not traced.copied or into == "zeros"
+
+
+def test_a_long_scatter_copies_no_table_whose_old_values_are_wanted():
+    def step(i, state):
+        table, places = state
+        new = table.at[places % 500].add(i)
+        return new, places + table[new[i] % 500]
+
+    state = generate("int32", 500), generate("int32", 17)
+    assert not assert_loop_matches_xla(step, state, TRIPS).copied
+
+
+def test_a_choice_among_writes_under_vmap_touches_only_their_entries():
+    def member(table, i):
+        return jnp.where(table[i] % 2 == 0, table.at[i + 1].add(3), table.at[table[0] % 60].set(i))
+
+    step = lambda i, tables: jax.vmap(member, (0, None))(tables, i)  # noqa: E731
+    assert not count("loop", assert_loop_matches_xla(step, generate("int32", 3, 60), TRIPS).roots())
+
+
+def test_random_numbers_with_several_readers_are_drawn_once():
+    def step(i, x):
+        drawn = noise(x[i], (100,))
+        return x.at[i].set(drawn.sum() + drawn.argmax() + (drawn * x).min())
+
+    traced = assert_loop_matches_xla(step, generate("int32", 100), TRIPS)
+    assert count("shl", traced.roots()) == ROTATIONS_IN_A_HASH
+
+
+def test_what_a_loop_needs_only_on_a_condition_is_made_only_then():
+    def step(i, state):
+        board, seed = state
+        board = jnp.where(seed % 5 == 0, noise(seed, (100,)), board)
+        return board, seed + board.sum()
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 100), generate("int32")), TRIPS)
+    assert [bool(traced.step.guards[loop]) for loop in hashing_loops(traced)] == [True]
+
+
+def test_a_costly_constant_is_made_once_for_all_runs():
+    def step(i, state):
+        board, total = state
+        board = jnp.where(total % 3 == 0, noise(0, (96,)), board.at[i].add(1))
+        return board, total + noise(1, (96,))[board % 96].sum()
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 96), generate("int32")), TRIPS)
+    settled = Plan().fitted_to([traced.test, traced.step]).settled
+    assert [loop in settled for loop in hashing_loops(traced)] == [True, True]
