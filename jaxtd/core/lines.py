@@ -10,7 +10,7 @@ from sys import monitoring
 from typing import Any, NamedTuple
 
 LIBRARIES = {"jax", "jaxlib", "jaxtd", "chex", "equinox", "jaxtyping", "numpy", "optax"}
-LIBRARIES |= sys.stdlib_module_names
+LIBRARIES |= {"ml_dtypes"} | sys.stdlib_module_names
 ASIDES = ("_find_and_load", "__del__")
 """Imports and finalizers are no part of the code that they interrupt."""
 TOOLS = (4, 3, 5, 2, 1, 0)
@@ -53,7 +53,8 @@ def following_lines(listener: Listener) -> Iterator[None]:
 
 @functools.cache
 def is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in LIBRARIES
+    """A named tuple's constructor is made in a module of its own."""
+    return str(module).partition(".")[0] in LIBRARIES or str(module).startswith("namedtuple_")
 
 
 def _tool(name: str | None) -> int | None:

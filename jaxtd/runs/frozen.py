@@ -13,7 +13,7 @@ from jax.extend import core
 from jaxtd.core.keys import as_numpy
 from jaxtd.engines.base import leaf_names
 from jaxtd.engines.xla.predication import any_calls_host
-from jaxtd.system.jax_internals import plain_jaxpr
+from jaxtd.system.jax_internals import is_plain, plain_jaxpr
 
 
 class Frozen:
@@ -49,6 +49,8 @@ class Frozen:
 
     @functools.cached_property
     def _plain(self) -> Any:
+        if is_plain(self._jaxpr):
+            return self._jaxpr
         return plain_jaxpr(self.function.trace(*self._arguments))
 
 
@@ -89,6 +91,8 @@ class _Hashes:
             return list(map(self._of_parameter, value))
         if isinstance(value, np.ndarray):
             return self._of_constant(value)
+        if value is None or isinstance(value, int | np.dtype):
+            return repr(value)
         return re.sub(r"0x\w+", "", repr(value))  # An address differs from trace to trace.
 
     def _of_constant(self, value: Any) -> bytes:

@@ -71,6 +71,10 @@ def _part(whole: Any, path: str) -> Any:
         raise _missing(f"{type(whole).__name__}.{path}") from error
 
 
+def is_plain(jaxpr: Any) -> bool:
+    return not _part(jaxpr, "is_high")
+
+
 def plain_jaxpr(traced: Any) -> Any:
     """Return a traced function's jaxpr, with JAX's higher primitives spelled out."""
     return _part(traced, "lojax.jaxpr")
