@@ -31,5 +31,14 @@ def xla_effort(request):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def shared_traces(request):
+    """In files whose own classes never change, trace those once, as jaxtd's are."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("traced_once"):
+            patch.setattr("jaxtd.runs.blueprint.Blueprint.has_users_code", lambda _: False)
+        yield
+
+
 def pytest_sessionfinish():
     gc.freeze()  # pytest's last collections would take seconds.

@@ -18,6 +18,8 @@ from examples.server_queue import ServerQueue
 from examples.slippery_lake import SlipperyLake
 from examples.tic_tac_toe import TicTacToe
 
+pytestmark = pytest.mark.traced_once
+
 EXAMPLES = [
     Blackjack, Cliff, Gambler, Inventory, MachineRepair, MountainCar, RiverSwim, ServerQueue,
     SlipperyLake, TicTacToe,
@@ -30,6 +32,12 @@ def test_example_passes_the_check(example):
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
+def test_example_passes_the_kernels_audit(example):
+    ds = td.sweep(example(), td.Sarsa(alpha=0.5, epsilon=0.25), steps=200, runs=16, record="q")
+    assert ds.attrs["engine"] == "kernel"
+
+
+@pytest.mark.parametrize("example", [Inventory, MountainCar, ServerQueue, TicTacToe])
 def test_kernel_agrees_with_xla(example):
     agent = td.Sarsa(alpha=0.5, epsilon=0.25)
     kernel, xla = (

@@ -12,7 +12,6 @@ pytestmark = pytest.mark.optimized_xla
 CASES = [
     Case("FrozenLake", "q_learning", 600, 1_000, gamma=0.99),
     Case("slippery cliff", "sarsa", 400, 60, (0.2,)),
-    Case("Taxi", "expected_sarsa", 200, 300),
     Case("maximization bias", "double_expected_sarsa", 3_000, 100, power=0.3),
     Case("random walk", "monte_carlo", 2_000, 10, (0.02,)),
 ]

@@ -12,7 +12,7 @@ from jaxtd.cli.agents import built_in_agents
 from jaxtd.policies import EpsilonGreedy, Greedy, Softmax
 from jaxtd.schedules import Exponential, Inverse, Linear
 
-pytestmark = pytest.mark.optimized_xla
+pytestmark = [pytest.mark.optimized_xla, pytest.mark.traced_once]
 
 TANGLE = ref.tangle()
 
@@ -30,8 +30,12 @@ def kind(request):
     return request.param
 
 
+def held(episode):
+    return episode.values
+
+
 def sweep(kind, engine, runs=16):
-    record = kind.table, {"held": lambda episode: episode.values}
+    record = kind.table, held
     options = {"steps": 8_000, "every": 8_000, "max_episode_steps": 9, "record": record}
     agent = kind(**SETTINGS | OWN.get(kind, {}))
     ds = td.sweep(TANGLE, agent, runs=runs, engine=engine, **options)

@@ -29,7 +29,9 @@ def check(agent, reference, field, engine, env=TANGLE, steps=600, limit=25, clos
     """Compare a run at each value of `field` with the reference."""
     call = {"steps": steps, "max_episode_steps": limit, "record": agent.table}
     swept = td.sweep(env, agent, engine=engine, **call) if engine == "kernel" else None
-    for value in getattr(agent, field).shown:
+    values = getattr(agent, field).shown
+    # Each n is compiled apart, and XLA is slow at that.
+    for value in values[2:3] if (engine, field) == ("xla", "n") else values:
         table, listed = table_and_steps(env, agent, engine, steps, limit, **{field: value})
         expected = reference(listed, agent.initial_value, **{field: value}, **rule)
         expected = np.where(ref.LEGAL, expected, np.nan) if agent.table == "q" else expected

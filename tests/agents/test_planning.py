@@ -15,6 +15,8 @@ import jaxtd as td
 from jaxtd.policies import UCB
 from jaxtd.schedules import Inverse
 
+pytestmark = pytest.mark.traced_once
+
 TANGLE = ref.tangle()
 Q = {"initial_value": INITIAL_Q, "epsilon": 0.3}
 both_engines = pytest.mark.parametrize("engine", ["xla", "kernel"])

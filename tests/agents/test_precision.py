@@ -10,6 +10,8 @@ import jaxtd as td
 from jaxtd.cli.agents import built_in_agents
 from jaxtd.schedules import Exponential, Inverse, Linear
 
+pytestmark = pytest.mark.traced_once
+
 NEAR_1000 = paying(lambda key: 1000.0 + 10 * jax.random.bernoulli(key, 0.1))
 DISCOUNTING = [kind for name, kind in built_in_agents().items() if "differential" not in name]
 OWN = {td.DynaQ: ({"planning_steps": 2}, 3), td.MaxminQLearning: ({"tables": 1}, 1)}

@@ -11,7 +11,7 @@ import jaxtd as td
 from jaxtd.policies import Greedy, Softmax
 from jaxtd.schedules import Custom, Exponential, Inverse, Linear
 
-pytestmark = pytest.mark.parametrize("engine", ["xla", "kernel"])
+pytestmark = [pytest.mark.parametrize("engine", ["xla", "kernel"]), pytest.mark.traced_once]
 
 TANGLE = ref.tangle()
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}

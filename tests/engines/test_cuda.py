@@ -18,6 +18,8 @@ from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cuda.layout import THREADS
 from scripts import check_gpu
 
+pytestmark = pytest.mark.traced_once
+
 INTEGER = jax.ShapeDtypeStruct((), np.int32)
 
 

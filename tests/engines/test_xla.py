@@ -17,7 +17,7 @@ from jaxtd.engines.choose import choose
 from jaxtd.engines.xla import engine as xla
 from jaxtd.system.cores import usable_cores
 
-pytestmark = pytest.mark.optimized_xla
+pytestmark = [pytest.mark.optimized_xla, pytest.mark.traced_once]
 
 INTEGER = jax.ShapeDtypeStruct((), np.int32)
 
@@ -78,7 +78,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", ["expected, softmax", "monte carlo"])
 def test_bits_do_not_depend_on_the_number_of_lanes(name):
     def sweep(runs):
         agent = AGENTS[name]

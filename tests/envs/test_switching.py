@@ -5,6 +5,8 @@ from sweep_problems import Conveyor, Corridor
 import jaxtd as td
 from jaxtd.envs import CliffWalking, Switching
 
+pytestmark = pytest.mark.traced_once
+
 AGENT = td.QLearning(alpha=0.5)
 
 

@@ -16,6 +16,8 @@ from jaxtd.agents.draws import coin_from
 from jaxtd.cli.agents import built_in_agents
 from jaxtd.features import Active, Aggregation, Features, TileCoding
 
+pytestmark = pytest.mark.traced_once
+
 TANGLE = ref.tangle()
 NEED_TABLES = td.DynaQ, td.MonteCarlo, td.MaxminQLearning
 LINEAR = [kind for kind in built_in_agents().values() if kind not in NEED_TABLES]

@@ -14,6 +14,8 @@ from examples.fourier import Fourier
 from jaxtd.features import TileCoding
 from jaxtd.runs.faults import Fault, cause
 
+pytestmark = pytest.mark.traced_once
+
 CAR = td.envs.MountainCar()
 TILES = TileCoding(CAR.low, CAR.high)
 SARSA = td.Sarsa(alpha=0.5 / 8, epsilon=0, features=TILES)

@@ -19,12 +19,15 @@ from jaxtd import figures
 from jaxtd.figures import figure_6_3
 
 Z = 4
+MADE_QUICKLY = "7.2", "9.2", "12.6", "12.8", "12.10"
+"""Their quick forms have a tenth of the runs."""
 FIGURE_6_3 = pd.read_csv(Path(__file__).parents[1] / "data/figure_6_3.csv", comment="#")
 
 
 @functools.cache
 def made(name):
-    return importlib.import_module(f"jaxtd.figures.{figures.FIGURES[name].module}").make(False)
+    module = importlib.import_module(f"jaxtd.figures.{figures.FIGURES[name].module}")
+    return module.make(name in MADE_QUICKLY)
 
 
 def numbers(name, *index):
@@ -43,7 +46,7 @@ def test_every_figure_draws_and_has_complete_numbers(name):
     figure, table = made(name)
     assert not covered(figure)
     assert all(ax.has_data() for ax in figure.axes)
-    assert "QUICK" not in figure.get_supxlabel()
+    assert ("QUICK" in figure.get_supxlabel()) == (name in MADE_QUICKLY)
     # Runs that overflow leave no mean.
     table = table[table.diverged == 0] if "diverged" in table else table
     panels = [x for _, x in table.groupby("panel")] if "panel" in table else []

@@ -8,6 +8,8 @@ from sweep_problems import SARSA, Conveyor, Corridor, Treadmill, assert_same_bit
 
 import jaxtd as td
 
+pytestmark = pytest.mark.traced_once
+
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 CLIFF = td.envs.CliffWalking()
 

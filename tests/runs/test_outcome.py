@@ -8,6 +8,8 @@ from sweep_problems import Conveyor, Treadmill
 
 import jaxtd as td
 
+pytestmark = pytest.mark.traced_once
+
 TD0 = td.TD0(alpha=0.0)
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 

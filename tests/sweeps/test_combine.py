@@ -7,6 +7,8 @@ from sweep_problems import Conveyor, Corridor
 
 import jaxtd as td
 
+pytestmark = pytest.mark.traced_once
+
 WAYS = [
     {"episodes": 12},
     {"steps": 70},

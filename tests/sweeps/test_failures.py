@@ -8,6 +8,8 @@ from sweep_problems import Conveyor, Pays, Treadmill
 
 import jaxtd as td
 
+pytestmark = pytest.mark.traced_once
+
 TD0 = td.TD0(alpha=0.5)
 
 

@@ -4,6 +4,8 @@ from sweep_problems import SARSA, Conveyor, Corridor
 
 import jaxtd as td
 
+pytestmark = pytest.mark.traced_once
+
 AGENTS = {"fixed": td.Sarsa(alpha=0.1), "varied": SARSA}
 
 

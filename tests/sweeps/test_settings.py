@@ -10,6 +10,8 @@ import jaxtd as td
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
 
+pytestmark = pytest.mark.traced_once
+
 TD0 = td.TD0(alpha=0.5)
 
 

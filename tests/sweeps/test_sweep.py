@@ -23,6 +23,8 @@ from jaxtd.engines.choose import choose
 from jaxtd.sweeps.execute import blocks
 from jaxtd.system.memory import require_memory
 
+pytestmark = pytest.mark.traced_once
+
 both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 TD0 = td.TD0(alpha=0.5)
 
