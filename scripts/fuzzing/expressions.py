@@ -59,6 +59,7 @@ class Expressions:
             lambda: f"jnp.int32({self.constants()}[{sub()} % 350])",
             lambda: f"jnp.int32({self.constants()}.reshape(-1, 2)[{sub()}]).sum()",
             lambda: f"jnp.int32({self.constants()}).sum()",
+            lambda: f"lax.top_k(jnp.tile(jnp.int32({self.vector(0)}), 3), 3)[1].sum()",
             lambda: f"each_until(jnp.int32({self.vector(0)})[:3], {sub()})",
             lambda: f"jnp.int32({self.reread(rng.choice(self.tables))}).argmax()",
         )

@@ -125,6 +125,11 @@ class Statements(Expressions):
                 lambda: f"{twin}.T.reshape({shape})",
                 lambda: f"{twin}.at[{self.index(shape)}].set({value()})",
                 lambda: twin,
+                lambda: typed(
+                    f"{name} {rng.choice('+-')} jnp.float32({painted()}) * {self.real(0)}"
+                ),
+                lambda: f"{name} + {painted()}" if dtype == "int32" else typed(f"{painted()} * 2"),
+                lambda: name + "".join(entry().removeprefix(name) for _ in range(10)),
                 lambda: f"jnp.where({twin} > {value()}, {entry()}, {rng.choice([name, entry()])})",
                 lambda: f"jnp.where({self.flag()}, {typed(self.costly(shape))}, {name})",
                 lambda: typed(self.reread(table)),

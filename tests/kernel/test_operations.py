@@ -310,3 +310,19 @@ def test_sorts_are_stable_at_any_length(length):
         return jnp.argsort(x % 5), jnp.sort(y, axis=0), jnp.argsort(y, axis=0, descending=True)
 
     assert_matches_xla(function, generate("int32", length), generate("float32", length, 2))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_the_largest_few_with_ties_and_edge_values(dtype):
+    def operations(x):
+        return lax.top_k(x, 3), lax.top_k(x[:17], 16), lax.top_k(x.reshape(2, -1), 2)
+
+    assert_matches_xla(operations, generate(dtype, 70))
+
+
+def test_slices_of_one_array_joined_in_any_order():
+    def operations(x):
+        rows, columns = (x[5:, :4], x[:1, 2:6], x[2:4, 1:5]), (x[1:, 6:], x[:-1, :0], x[:-1, :3])
+        return jnp.concatenate(rows), jnp.concatenate(columns, 1), jnp.roll(x, (2, -3), (0, 1))
+
+    assert_matches_xla(operations, generate("int32", 20, 9))

@@ -85,3 +85,40 @@ def test_a_costly_constant_is_made_once_for_all_runs():
     traced = assert_loop_matches_xla(step, (generate("int32", 96), generate("int32")), TRIPS)
     settled = Plan().fitted_to([traced.test, traced.step]).settled
     assert [loop in settled for loop in hashing_loops(traced)] == [True, True]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_step_along_a_tables_gradient_touches_only_the_entries_read(sign):
+    def step(i, state):
+        table, rate = state
+        slope = jax.grad(lambda x: x[i, 1] * x[i + 1].sum() + x[i + 1, 2])(table)
+        return table + rate * slope if sign > 0 else table - rate * slope, rate
+
+    table = np.random.default_rng(0).integers(-3, 4, (ROWS, 40, 4)).astype(np.float32)
+    # An infinite rate times a slope of zero is NaN, in every entry.
+    rate = np.resize(np.float32([1, 2, 0, np.inf, np.nan]), ROWS)
+    traced = assert_loop_matches_xla(step, (table, rate), TRIPS % 3)
+    assert not any(x.args[0].constant for x in traced.step.nodes if x.op == "loop")
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_many_writes_in_a_row_are_not_each_compared_with_the_rest(kept):
+    def step(i, state):
+        written, place = state
+        for _ in range(40):
+            place = written[place % 70] + i
+            written = written.at[place % 70].add(1)
+        return written if kept else state[0], place
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 70), generate("int32")), TRIPS)
+    assert (count("select", traced.roots()) < 40 * 39 / 4) == kept
+    assert not traced.copied
+
+
+def test_a_rolled_board_is_read_once_for_each_element():
+    def step(i, state):
+        board, total = state
+        return board, total + (jnp.roll(board, 2, 1) ^ i).ravel().argmax()
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 9, 9), generate("int32")), TRIPS)
+    assert count("load", traced.roots()) == 1

@@ -41,6 +41,8 @@ class Array:
         self.in_loops: Callable[[Index], Node] = element
         """How to get an element whose index changes from turn to turn."""
         self.element = element
+        self.cut_from: tuple[Array, list[int]] | None = None
+        """For a slice, the whole and where in it the slice begins."""
         self._known: dict[Index, Node] = {}
 
     def at(self, index: Index) -> Node:

@@ -119,7 +119,6 @@ def compare(direction: str, total_order: bool, a: Node, b: Node) -> Node:
 
 ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "abs": lambda x: x.apply("abs") if _is_float(x) else x.max(0 - x),
-    "add": add,
     "and": operator.and_,
     "atan2": lambda y, x: maths.library("atan2", y, x),
     "cbrt": lambda x: maths.library("cbrt", x),
@@ -156,7 +155,6 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "sign": _sign,
     "sine": maths.sin,
     "sqrt": lambda x: x.apply("sqrt"),
-    "subtract": operator.sub,
     "tan": lambda x: maths.sin(x) / maths.cos(x),
     "tanh": maths.tanh,
     "xor": operator.xor,

@@ -22,7 +22,7 @@ def _shifted(corner: Sequence[Node], index: Index) -> Index:
 
 
 def dynamic_slice(call: Call, x: Array, *starts: Array) -> Array:
-    corner = _corner(starts, x.shape, call.op.shape)
+    corner, x = _corner(starts, x.shape, call.op.shape), call.place.for_indexing(x)
     return call.result(lambda index: x.at(_shifted(corner, index)))
 
 
@@ -68,6 +68,7 @@ def _locate(
 
 
 def gather(call: Call, x: Array, starts: Array) -> Array:
+    x = call.place.for_indexing(x)
     numbers = call.op.numbers("dimension_numbers", "GatherDimensionNumbers")
     window, window_axes = call.op.integers("slice_sizes"), numbers.offset_dims
     batch_axes = zip(
@@ -118,7 +119,7 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
             # A window that does not fit is dropped whole.
             inside &= start >= 0 if start.high <= n - k else (start >= 0) & (start <= n - k)
             target.append(clamp(start, n - k) + offset)
-        (value,) = call.combine(arrays[0].at(tuple(target)), updates.at(index))
+        (value,) = call.combine(place.for_indexing(arrays[0]).at(tuple(target)), updates.at(index))
         write = place.write(flatten(graph, tuple(target), x.shape), value, inside)
         return [arrays[0].write([write])]
 

@@ -1,19 +1,17 @@
 """The table of StableHLO operations that the kernel compiles."""
 
 import functools
-import math
+import operator
 import re
 from collections.abc import Callable, Sequence
 
 from jaxtd.kernel.errors import Unsupported
-from jaxtd.kernel.front import elementwise, indexing, reductions, sorting, windows
+from jaxtd.kernel.front import elementwise, indexing, reductions, shapes, sorting, sparse, windows
 from jaxtd.kernel.front.arrays import (
     Array,
     Filled,
-    Index,
     Scalars,
     Stored,
-    clamp,
     constant_array,
     either,
     filled,
@@ -39,11 +37,22 @@ def _each(function: Callable[..., Node], call: Call, *operands: Array) -> Array:
     operands = tuple(map(call.place.for_reading, operands))
     if all(isinstance(x, Filled) or not x.shape for x in operands):
         return filled(call.op.shape, function(*(x.item() for x in operands)))
+    if (few := sparse.combined(function, operands)) is not None:
+        return few
     result = call.result(
         lambda index: function(*[x.at(index if x.shape else ()) for x in operands])
     )
     result.flat = all(x.flat for x in operands)
     return result
+
+
+def _add(call: Call, a: Array, b: Array) -> Array:
+    add = elementwise.add
+    return sparse.added(add, a, b) or sparse.added(add, b, a) or _each(add, call, a, b)
+
+
+def _subtract(call: Call, a: Array, b: Array) -> Array:
+    return sparse.added(operator.sub, a, b) or _each(operator.sub, call, a, b)
 
 
 def _hash(call: Call, *words: Array) -> list[Array]:
@@ -85,70 +94,6 @@ def _select(call: Call, condition: Array, a: Array, b: Array) -> Array:
     if (merged := where_written(condition, a, b)) is not None:
         return merged
     return _each(Node.choose, call, condition, a, b)
-
-
-def _broadcast(call: Call, x: Array) -> Array:
-    axes, zero = call.op.integers("broadcast_dimensions"), call.graph.constant(0)
-    if x.size == 1:
-        return filled(call.op.shape, x.item())
-    if isinstance(x, Stored) and x.size == math.prod(call.op.shape) and axes == sorted(axes):
-        return x.reshape(call.op.shape)
-    return call.result(
-        lambda index: x.at(
-            tuple(zero if n == 1 else index[a] for a, n in zip(axes, x.shape, strict=True))
-        )
-    )
-
-
-def _transpose(call: Call, x: Array) -> Array:
-    order = call.op.integers("permutation")
-    return call.result(lambda index: x.at(tuple(index[order.index(a)] for a in range(len(order)))))
-
-
-def _slice(call: Call, x: Array) -> Array:
-    steps = list(zip(call.op.integers("start_indices"), call.op.integers("strides"), strict=True))
-    return call.result(
-        lambda index: x.at(
-            tuple(i * by + first for i, (first, by) in zip(index, steps, strict=True))
-        )
-    )
-
-
-def _reverse(call: Call, x: Array) -> Array:
-    axes = call.op.integers("dimensions")
-    return call.result(
-        lambda index: x.at(
-            tuple(x.shape[a] - 1 - i if a in axes else i for a, i in enumerate(index))
-        )
-    )
-
-
-def _iota(call: Call) -> Array:
-    axis = call.op.integer("iota_dimension")
-    return call.result(lambda index: index[axis].cast(call.op.dtype))
-
-
-def _concatenate(call: Call, *parts: Array) -> Array:
-    axis = call.op.integer("dimension")
-
-    def element(index: Index) -> Node:
-        i, first, value = index[axis], 0, None
-        for part in parts:
-            length = part.shape[axis]
-            if length and i.low < first + length and i.high >= first:
-                here = part.at((*index[:axis], clamp(i - first, length - 1), *index[axis + 1 :]))
-                value = here if value is None else (i < first).choose(value, here)
-            first += length
-        assert value is not None
-        return value
-
-    return call.result(element)
-
-
-def _pad(call: Call, x: Array, padding: Array) -> Array:
-    lows, gaps = call.op.integers("edge_padding_low"), call.op.integers("interior_padding")
-    strides = [gap + 1 for gap in gaps]
-    return call.result(lambda index: windows.padded_at(x, index, lows, strides, padding.item()))
 
 
 def _case(call: Call, selector: Array) -> list[Array]:
@@ -216,12 +161,13 @@ def _while(call: Call, *initial: Array) -> list[Array]:
 
 OPERATIONS: dict[str, Rule] = {
     **{name: functools.partial(_each, rule) for name, rule in elementwise.ELEMENTWISE.items()},
+    "add": _add,
     "bitcast_convert": _bitcast,
-    "broadcast_in_dim": _broadcast,
+    "broadcast_in_dim": shapes.broadcast,
     "case": _case,
     "compare": _compare,
     "composite": lambda call, *arrays: call.run(call.op.callee("decomposition"), arrays),
-    "concatenate": _concatenate,
+    "concatenate": shapes.concatenate,
     "constant": _constant,
     "convert": _convert,
     "convolution": windows.convolution,
@@ -231,18 +177,19 @@ OPERATIONS: dict[str, Rule] = {
     "dynamic_update_slice": indexing.dynamic_update_slice,
     "func.call": lambda call, *arrays: call.run(call.op.callee("callee"), arrays),
     "gather": indexing.gather,
-    "iota": _iota,
+    "iota": shapes.iota,
     "optimization_barrier": lambda call, *arrays: arrays,
-    "pad": _pad,
+    "pad": shapes.pad,
     "reduce": reductions.reduce,
     "reduce_window": windows.reduce_window,
     "reshape": lambda call, x: x.reshape(call.op.shape),
-    "reverse": _reverse,
+    "reverse": shapes.reverse,
     "scatter": indexing.scatter,
     "sdy.sharding_constraint": lambda call, x: x,
     "select": _select,
-    "slice": _slice,
+    "slice": shapes.slice_,
     "sort": sorting.sort,
-    "transpose": _transpose,
+    "subtract": _subtract,
+    "transpose": shapes.transpose,
     "while": _while,
 }

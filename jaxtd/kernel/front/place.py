@@ -24,6 +24,8 @@ UNROLLED = 64
 """Up to this many elements are handled one by one, with no loop."""
 MOST_UNROLLED_NODES = 4000
 """Unrolling gives way to a loop if it would make more nodes than this."""
+MOST_PENDING = 8
+"""With writes to more rows than this, it is cheaper to carry them out than to read past them."""
 
 
 class Haste(enum.IntEnum):
@@ -34,6 +36,8 @@ class Haste(enum.IntEnum):
     """Before a branch reads one whole, and in place in a short loop."""
     FULL = 2
     """Before any loop reads one, too."""
+    UTMOST = 3
+    """And before any read, once many writes are pending."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +61,12 @@ class Place:
     def for_reading(self, array: Array) -> Array:
         """Return a table that may be read whole. In a branch, that is `up_to_date`."""
         return self.up_to_date(array, Haste.SOME) if self.branches else array
+
+    def for_indexing(self, array: Array) -> Array:
+        """Return a table to read a few entries of. Each is compared with every pending write."""
+        pending = array.pending if isinstance(array, Stored) else ()
+        many = len({write.position.split_offset()[0] for write in pending}) > MOST_PENDING
+        return self.up_to_date(array, Haste.UTMOST) if many else array
 
     def up_to_date(self, array: Array, haste: Haste) -> Array:
         """Return a table that will be read many times, with its pending writes carried out.

@@ -27,7 +27,7 @@ LARGEST_ARRAY = 2**30 - 1
 """Positions are int32, and a per-run buffer has at least one row and a spare."""
 SMALL_COPY = 128
 """Copying this many elements costs less than the rest of a step."""
-ATTEMPTS = 6
+ATTEMPTS = 7
 """Each has less haste, or copies the tables that the one before could not change. The last, all."""
 
 _compiling = threading.RLock()
@@ -110,7 +110,7 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
         if leaf.dtype not in DTYPES.values():
             raise Unsupported(f"a state or field of type {leaf.dtype}")
     module = Module(traced)
-    protected, haste = frozenset[Any](), Haste.FULL
+    protected, haste = frozenset[Any](), Haste.UTMOST
     with deep_recursion():
         for attempt in range(ATTEMPTS):
             place = Place(Graph(), protected if attempt < ATTEMPTS - 1 else None, haste)

@@ -5,49 +5,14 @@ from collections.abc import Sequence
 
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise
-from jaxtd.kernel.front.arrays import Array, Index, clamp, flatten, scalar, unflatten
+from jaxtd.kernel.front.arrays import Array, Index, flatten, scalar, unflatten
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import UNROLLED, Place, fold_over
 from jaxtd.kernel.front.reductions import interleave
 from jaxtd.kernel.front.reuse import watch
+from jaxtd.kernel.front.shapes import padded_at
 from jaxtd.kernel.middle.nodes import Node
-
-
-def padded_at(
-    x: Array, index: Index, lows: Sequence[int], strides: Sequence[int], padding: Node
-) -> Node:
-    """Return an element of `x` as spread out by `strides`, and moved along by `lows`."""
-    if not x.size:
-        return padding
-    inside, source = x.graph.true, []
-    for i, low, stride, extent in zip(index, lows, strides, x.shape, strict=True):
-        source.append(clamp((i - low) / stride, extent - 1))
-        inside &= (source[-1] * stride + low).equals(i) if stride > 1 else _within(i - low, extent)
-    return inside.choose(x.at(tuple(source)), padding)
-
-
-def _framed(
-    call: Call,
-    x: Array,
-    padding: Sequence[Sequence[int]],
-    strides: Sequence[int],
-    fill: Node,
-    taps: int,
-) -> Array:
-    """Return `x` padded. It is put in memory if that spares `taps` tests of its edges each."""
-    lows, axes = [low for low, _ in padding], zip(x.shape, strides, padding, strict=True)
-    shape = tuple(max((n - 1) * stride + 1, 0) + sum(ends) for n, stride, ends in axes)
-    if shape == x.shape and not any(lows):
-        return x
-    framed = Array(x.graph, shape, x.dtype, lambda i: padded_at(x, i, lows, strides, fill))
-    framed.reads, framed.maker = x.reads, call.op
-    watch(framed, call.place, taps)
-    return framed
-
-
-def _within(i: Node, extent: int) -> Node:
-    return (i >= 0) & (i < extent)
 
 
 def convolution(call: Call, x: Array, weights: Array) -> Array:
@@ -122,6 +87,25 @@ def _cumulative(call: Call, x: Array, initial: Array, axis: int, backwards: bool
         return for_loop(call.place, x.size, [initial, blank], accumulate)[1]
     # Outside a loop nothing is overwritten, so the writes need no branch masks.
     return for_loop(Place(call.graph), x.size, [initial, blank], accumulate)[1]
+
+
+def _framed(
+    call: Call,
+    x: Array,
+    padding: Sequence[Sequence[int]],
+    strides: Sequence[int],
+    fill: Node,
+    taps: int,
+) -> Array:
+    """Return `x` padded. It is put in memory if that spares `taps` tests of its edges each."""
+    lows, axes = [low for low, _ in padding], zip(x.shape, strides, padding, strict=True)
+    shape = tuple(max((n - 1) * stride + 1, 0) + sum(ends) for n, stride, ends in axes)
+    if shape == x.shape and not any(lows):
+        return x
+    framed = Array(x.graph, shape, x.dtype, lambda i: padded_at(x, i, lows, strides, fill))
+    framed.reads, framed.maker = x.reads, call.op
+    watch(framed, call.place, taps)
+    return framed
 
 
 def _slid(
