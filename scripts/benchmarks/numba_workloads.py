@@ -14,6 +14,7 @@ from .numba_td import F32, U64, _below, _draw, _mix, _uniform, uncounted
 ALPHA, GAMMA, EPSILON, DECAY = map(F32, (w.ALPHA, w.GAMMA, w.EPSILON, w.DECAY))
 PLANNING_STEPS, CAPACITY, BATCH, WINDOW = w.PLANNING_STEPS, w.CAPACITY, w.BATCH, w.WINDOW
 TRACK, (HEIGHT, WIDTH), RING, BOARD = w.TRACK, w.PICTURE, w.RING, w.BOARD
+ATOMS = w.ATOMS
 PAST = np.dtype([("s", "u2"), ("a", "u1"), ("ended", "?"), ("after", "u4"), ("reward", "f4")])
 
 inline = numba.njit(inline="always")
@@ -193,7 +194,34 @@ def _learners(states, actions):
         move(q, s, a, reward - floats[here + U64(s)], after, ended)
         return counter
 
+    @inline
+    def categorical(q, floats, integers, past, step, s, a, reward, after, ended, over, counter):
+        if step == 0:
+            for entry in range(size):
+                floats[entry * ATOMS + ATOMS - 1] = 1
+        best = after * actions
+        for b in range(best + 1, best + actions):
+            best = b if q[U64(b)] > q[U64(best)] else best
+        here, there, target = U64((s * actions + a) * ATOMS), U64(best * ATOMS), U64(size * ATOMS)
+        for i in range(ATOMS):
+            floats[target + U64(i)] = 0
+        discount, top, mean = F32(0) if ended else GAMMA, F32(ATOMS - 1), F32(0)
+        for i in range(ATOMS):
+            place = min(max(reward + discount * (F32(i) - top) + top, F32(0)), top)
+            below, ahead = min(np.int32(place), np.int32(ATOMS - 2)), floats[there + U64(i)]
+            upper = ahead * (place - F32(below))
+            floats[target + U64(below)] += ahead - upper
+            floats[target + U64(below) + U64(1)] += upper
+        for i in range(ATOMS):
+            floats[here + U64(i)] += ALPHA * (floats[target + U64(i)] - floats[here + U64(i)])
+        for i in range(ATOMS):
+            mean += floats[here + U64(i)] * (F32(i) - top)
+        q[U64(s * actions + a)] = mean
+        return counter
+
     return {
+        "Gradient": (0, 0, 0, learner),
+        "Categorical": ((size + 1) * ATOMS, 0, 0, categorical),
         "Learner": (0, 0, 0, learner),
         "QLearning": (0, 0, 0, learner),
         "Traces": (size, 0, 0, traces),

@@ -195,6 +195,8 @@ def workloads(report, scale):
         Workload("Prioritized", "cliff", 150_000),
         Workload("Successors", "cliff", 200_000),
         Workload("Successors", "open grid of 15 × 15", 100_000),
+        Workload("Gradient", "Taxi", 300_000),
+        Workload("Categorical", "cliff", 15_000),
         Workload("Picture", None, 400_000),
         Workload("OneHot", None, 150_000),
         Workload("Spread", None, 200_000),

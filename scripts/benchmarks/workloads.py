@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import jaxtd as td
 
 ALPHA, GAMMA, EPSILON, DECAY = 0.1, 0.95, 0.1, 0.8
-PLANNING_STEPS, CAPACITY, BATCH, WINDOW = 50, 1_000, 8, 24
+PLANNING_STEPS, CAPACITY, BATCH, WINDOW, ATOMS = 50, 1_000, 8, 24, 51
 TRACK, PICTURE, RING, BOARD = 40, (12, 40), 150, 8
 
 
@@ -142,6 +142,33 @@ class Successors(Learner):
         target = jax.nn.one_hot(s, len(m)) + jnp.where(ended, 0, GAMMA) * m[after]
         m = m.at[s].add(ALPHA * (target - m[s]))
         return td.Update({"q": moved(memory["q"], s, a, reward - m[s, s], after, ended), "m": m})
+
+
+class Gradient(Learner):
+    """A step down the gradient of a loss, which has the shape of the whole table."""
+
+    def learn(self, memory, t, key):
+        s, a, *rest = parts(t)
+        target = memory["q"][s, a] + error(memory["q"], s, a, *rest)
+        slope = jax.grad(lambda q: (target - q[s, a]) ** 2 / 2)(memory["q"])
+        return td.Update({"q": memory["q"] - ALPHA * slope})
+
+
+class Categorical(Learner):
+    """A distribution of returns from −50 to 0 for each entry, projected by two scatters."""
+
+    def extras(self, q):
+        return {"z": jnp.zeros((*q.shape, ATOMS)).at[..., -1].set(1)}
+
+    def learn(self, memory, t, key):
+        q, z, (s, a, reward, after, ended) = memory["q"], memory["z"], parts(t)
+        atoms, ahead = jnp.arange(1.0 - ATOMS, 1), z[after, q[after].argmax()]
+        place = jnp.clip(reward + jnp.where(ended, 0, GAMMA) * atoms + ATOMS - 1, 0, ATOMS - 1)
+        below = jnp.minimum(place.astype(int), ATOMS - 2)
+        upper = ahead * (place - below)
+        target = jnp.zeros(ATOMS).at[below].add(ahead - upper).at[below + 1].add(upper)
+        new = z[s, a] + ALPHA * (target - z[s, a])
+        return td.Update({"q": q.at[s, a].set(new @ atoms), "z": z.at[s, a].set(new)})
 
 
 class Picture(td.Env):
