@@ -194,6 +194,9 @@ LAST_BITS = {
         jnp.linalg.solve(1 + draw(key, (3, 3)) / 1e4, draw(key, (3,)))[0]
     ),
     "a factor": lambda key: low_bit(jnp.linalg.cholesky(jnp.eye(4) + draw(key))[3, 2]),
+    "a matrix that may have no factor": lambda key: jnp.isnan(
+        jnp.linalg.cholesky(draw(key, (4, 3)) @ draw(key, (4, 3)).T)[3, 3]
+    ),
     "a long loop": lambda key: low_bit(
         lax.fori_loop(0, 5_000, lambda _, x: x * 0.999 + 0.01, draw(key))
     ),

@@ -122,3 +122,15 @@ def test_a_rolled_board_is_read_once_for_each_element():
 
     traced = assert_loop_matches_xla(step, (generate("int32", 9, 9), generate("int32")), TRIPS)
     assert count("load", traced.roots()) == 1
+
+
+def test_a_chain_of_choices_keeps_each_write_once():
+    def step(i, state):
+        table, x = state
+        change = jnp.zeros_like(table)
+        for k in range(10):
+            change = jnp.where(x >> k & 1, change.at[(x + k * i) % 50].add(k), change)
+        return table + change, x * 5 + 1
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 50), generate("int32")), TRIPS)
+    assert count("store", traced.roots()) == 10

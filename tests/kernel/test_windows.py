@@ -26,6 +26,7 @@ def test_convolutions_as_numpy_and_scipy_name_them():
 FORMS = {
     "strides": {"window_strides": (2, 1), "padding": [(1, 0), (-1, 2)]},
     "dilations": {"lhs_dilation": (2, 1), "rhs_dilation": (1, 2), "padding": [(2, 1), (0, 0)]},
+    "a dilation cut back to size": {"lhs_dilation": (2, 1), "padding": [(0, -4), (0, 0)]},
     "groups": {"feature_group_count": 2},
 }
 

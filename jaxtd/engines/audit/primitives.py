@@ -85,8 +85,7 @@ def _with_kernels_bits(
     actual = [x[0] for x in map_rows(_alone(_Signature(equation), shapes), (), batch).state()[1]]
     if equation.primitive.name not in CLAIMS:
         return [_where_close(equation, operands, actual[0], expected[0])]
-    unsolvable = not np.isfinite(expected[0]).all()
-    return actual if unsolvable or is_solution(equation, operands, actual) else expected
+    return actual if is_solution(equation, operands, actual, expected[0]) else expected
 
 
 def _where_close(equation: Any, operands: list[np.ndarray], actual: Any, expected: Any) -> Any:

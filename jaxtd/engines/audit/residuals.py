@@ -41,9 +41,21 @@ CLAIMS: dict[str, Callable[..., Claim]] = {
 """Each takes a primitive's operands, its results and its parameters."""
 
 
-def is_solution(equation: Any, operands: Sequence[Array], results: Sequence[Array]) -> bool:
-    claim = CLAIMS[equation.primitive.name](*operands, *results, **equation.params)
+def is_solution(
+    equation: Any, operands: Sequence[Array], results: Sequence[Array], expected: Array
+) -> bool:
+    """Judge each matrix of a stack. One that JAX could not solve may have any answer."""
+    name = equation.primitive.name
+    claim = CLAIMS[name](*operands, *results, **equation.params)
     left, right, product = (x.astype(np.float64) for x in claim)
-    info = np.finfo(results[0].dtype)
-    allowed = 4 * left.shape[-1] * (info.eps * (abs(left) @ abs(right)) + info.tiny)
-    return bool((abs(left @ right - product) <= allowed).all())
+    info, matrix = np.finfo(expected.dtype), (-2, -1)
+    slack = 4 * left.shape[-1]
+    allowed = slack * (info.eps * (abs(left) @ abs(right)) + info.tiny)
+    passed = (abs(left @ right - product) <= allowed).all(matrix)
+    passed |= ~np.isfinite(expected).all(matrix)
+    if name == "cholesky" and not passed.all():
+        # Rounding decides whether a matrix that is all but singular has a factor.
+        values = np.linalg.eigvalsh(np.nan_to_num(product))
+        singular = values[..., 0] <= slack * info.eps * values[..., -1]
+        passed |= singular & np.isnan(results[0]).all(matrix)
+    return bool(passed.all())

@@ -232,9 +232,10 @@ def either(condition: Node, if_true: Array, if_false: Array) -> Array:
         sides = [
             x.before_writes() if isinstance(x, Patched) else (x, ()) for x in (if_true, if_false)
         ]
-        (a, only_a), (b, only_b) = sides
+        (a, first), (b, second) = sides
         if isinstance(a, Filled) and isinstance(b, Filled):
-            writes = [*under(condition, only_a), *under(~condition, only_b)]
+            common, only_a, only_b = _parted(first, second)
+            writes = [*common, *under(condition, only_a), *under(~condition, only_b)]
             base = Filled(a.shape, condition.choose(a.item(), b.item()))
             return base.write(writes) if writes else base
     both = Either(condition, if_true, if_false)
@@ -247,20 +248,22 @@ def where_written(condition: Array, if_true: Array, if_false: Array) -> Stored |
         return None
     if if_true.origin is not if_false.origin:
         return None
-    common = _common_history(if_true, if_false)
-    sides = [(x, side is if_true) for side in (if_true, if_false) for x in side.history[common:]]
+    common, *own = _parted(if_true.history, if_false.history)
+    if any(isinstance(event, Rewrite) for events in own for event in events):
+        return None
     writes = [
-        x._replace(mask=x.mask & condition.at_flat(x.position).equals(wanted))
-        for x, wanted in sides
-        if isinstance(x, Write)
+        write._replace(mask=write.mask & condition.at_flat(write.position).equals(wanted))
+        for events, wanted in zip(own, (True, False), strict=True)
+        for write in events
     ]
-    history = (*if_true.history[:common], *writes)
-    return Stored(if_true.origin, if_true.shape, history) if len(writes) == len(sides) else None
+    return Stored(if_true.origin, if_true.shape, (*common, *writes))
 
 
-def _common_history(a: Stored, b: Stored) -> int:
-    pairs = enumerate(zip(a.history, b.history, strict=False))
-    return next((n for n, (x, y) in pairs if x is not y), min(len(a.history), len(b.history)))
+def _parted(a: Sequence[Any], b: Sequence[Any]) -> tuple[Sequence[Any], ...]:
+    """Return the events that two histories begin with, and the rest of each."""
+    pairs = enumerate(zip(a, b, strict=False))
+    common = next((n for n, (x, y) in pairs if x is not y), min(len(a), len(b)))
+    return a[:common], a[common:], b[common:]
 
 
 def all_of(graph: Graph, conditions: frozenset[Node]) -> Node:
@@ -271,15 +274,14 @@ def all_of(graph: Graph, conditions: frozenset[Node]) -> Node:
 def _merge(condition: Node, a: Stored, b: Stored) -> Stored | None:
     if a.origin is not b.origin:
         return None
-    common = _common_history(a, b)
-    only_a, only_b = a.history[common:], b.history[common:]
+    common, only_a, only_b = _parted(a.history, b.history)
     in_place = any(isinstance(event, Rewrite) for event in only_a)
     if in_place and not all(condition in event.branches for event in only_a):
         return None
     if any(isinstance(event, Rewrite) for event in only_b):
         return None
     rest = [*under(condition, only_a), *under(~condition, only_b)]
-    return Stored(a.origin, a.shape, (*a.history[:common], *rest))
+    return Stored(a.origin, a.shape, (*common, *rest))
 
 
 def under(condition: Node, events: Sequence[Any]) -> list[Any]:

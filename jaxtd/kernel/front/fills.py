@@ -117,7 +117,11 @@ def _become(
 
 
 def shared(array: Array, least_nodes: int = 0) -> Stored | None:
-    """Put an array that is the same in every run in memory that they all read, if it is one."""
+    """Put an array that is the same in every run in memory that they all read, if it is one.
+
+    A CPU fills it before its first step. A GPU's threads each fill it when they need it, which is
+    safe only because an element is stored once, with the same value.
+    """
     graph = array.graph
     if not SMALL < array.size <= MOST_SHARED or any(x.per_run for x in array.reads):
         return None

@@ -108,7 +108,7 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
     window = [1 if axis in dropped else next(extents) for axis in range(len(x.shape))]
 
     places = updates.size // max(math.prod(window), 1)
-    rolled = updates.size > UNROLLED or _is_better_rolled(call.place, x, starts, places)
+    rolled = updates.size > UNROLLED or _decide_to_roll(call.place, x, starts, places)
     if rolled:
         starts, updates = (set_aside(call.place, each, [x]) for each in (starts, updates))
 
@@ -126,8 +126,8 @@ def scatter(call: Call, x: Array, starts: Array, *rest: Array) -> Array:
     return for_loop(call.place, updates.size if x.size else 0, [x], update_one, rolled)[0]
 
 
-def _is_better_rolled(place: Place, x: Array, starts: Array, places: int) -> bool:
-    """Unrolled, each read of an array is compared with every write before it."""
+def _decide_to_roll(place: Place, x: Array, starts: Array, places: int) -> bool:
+    """Choose a loop for many writes. Unrolled, each read is compared with all before it."""
     if places <= SMALL or x.size <= SMALL or all(i.constant for i in starts.elements()):
         return False
     if isinstance(x, Stored) and place.in_place(x.buffer):

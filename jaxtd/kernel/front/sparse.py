@@ -38,6 +38,7 @@ def _is_sparse(x: Array) -> bool:
 
 
 def _is_zero_or_nan(x: Node) -> bool:
+    """Zero times or over any number is one or the other."""
     scaled = x.args if x.op == "mul" else x.args[:1] if x.op == "div" else ()
     return x.is_(0) or any(map(_is_zero_or_nan, scaled))
 
@@ -45,6 +46,8 @@ def _is_zero_or_nan(x: Node) -> bool:
 def _redone(
     writes: Sequence[Write], function: Callable[..., Node], operands: Sequence[Array]
 ) -> list[Write]:
+    """Return the writes with the function's values. One that operands share is made once."""
+
     def result(position: Node) -> Node:
         return function(*(x.at_flat(position) if x.shape else x.item() for x in operands))
 

@@ -100,7 +100,7 @@ def _framed(
     """Return `x` padded. It is put in memory if that spares `taps` tests of its edges each."""
     lows, axes = [low for low, _ in padding], zip(x.shape, strides, padding, strict=True)
     shape = tuple(max((n - 1) * stride + 1, 0) + sum(ends) for n, stride, ends in axes)
-    if shape == x.shape and not any(lows):
+    if max(strides) == 1 and not any(map(any, padding)):
         return x
     framed = Array(x.graph, shape, x.dtype, lambda i: padded_at(x, i, lows, strides, fill))
     framed.reads, framed.maker = x.reads, call.op
