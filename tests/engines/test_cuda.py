@@ -74,6 +74,22 @@ def test_loops_over_tables_in_either_memory(shared_bytes, monkeypatch):
     assert_as_on_cpu(Corridor(), SarsaLambda(alpha=0.1), steps=500, runs=33, record=record)
 
 
+def test_a_constant_that_all_threads_share(card):
+    def step(table, at):
+        fixed = jax.random.bits(jax.random.key(0), (99,)).astype(jnp.int32)
+        return table.at[at].add(fixed[(table[0] + jnp.arange(200)) % 99].sum())
+
+    program, results = counting(step), []
+    for device in ("cpu", "gpu"):
+        engine = choose(program, work(1), engine="kernel", device=device)
+        batch = engine.batch(np.int32(0), np.arange(70, dtype=np.int32))
+        while batch.advance(np.int32(9)):
+            pass
+        results.append(np.asarray(batch.finish(np.int32(9))))
+    assert any(x.writable and not x.per_run for x in engine.loop.traced.buffers)
+    np.testing.assert_array_equal(*results)
+
+
 def test_reduced_curves_and_replay(card):
     assert_as_on_cpu(Corridor(), SARSA, episodes=30, runs=50, reduce=True)
     run = td.sweep(Corridor(), SARSA, episodes=30).sel(alpha=0.5, run=0)

@@ -65,10 +65,10 @@ def test_a_matrix_that_is_not_positive_definite_has_a_factor_of_nans():
         np.testing.assert_array_equal(factors, [[[2, 0], [1, 1]], none, none])
 
 
-def test_a_large_matrix_is_left_to_lapack():
-    a = np.ones((1, LONGEST_SIDE + 1, LONGEST_SIDE + 1), np.float32)
-    with pytest.raises(Unsupported, match=f"more than {LONGEST_SIDE} rows"):
-        next(on_kernel(jnp.linalg.inv, a))
+@pytest.mark.parametrize(("side", "cause"), [(LONGEST_SIDE + 1, "more than 64 rows"), (0, "empty")])
+def test_a_large_or_empty_matrix_is_left_to_lapack(side, cause):
+    with pytest.raises(Unsupported, match=cause):
+        next(on_kernel(jnp.linalg.inv, np.ones((1, side, side), np.float32)))
 
 
 def test_gamma_functions():

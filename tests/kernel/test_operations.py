@@ -218,6 +218,11 @@ def test_a_refusal_names_the_operation_and_the_line(function, named):
         next(on_kernel(function, np.ones((ROWS, 2, 2), np.float32)))
 
 
+def test_a_complex_constant_is_refused_and_is_no_fault_of_the_compiler():
+    with pytest.raises(Unsupported, match="complex"):
+        next(on_kernel(lambda x: abs(x + 1j), generate("float32")))
+
+
 def operands_of(dtype):
     """Edge values and ordinary ones, of both signs."""
     if dtype == "bool":

@@ -82,6 +82,8 @@ def for_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
     def stacked(*arrays: Array, **params: Any) -> Any:
         if max(arrays[0].shape[-2:]) > LONGEST_SIDE:
             raise Unsupported(f"linear algebra with more than {LONGEST_SIDE} rows or columns")
+        if any(x.dtype.kind == "c" or not x.size for x in arrays):
+            raise Unsupported("linear algebra with complex numbers or an empty matrix")
         if arrays[0].ndim > 2:
             return lax.map(lambda rows: stacked(*rows, **params), arrays)
         return function(*arrays, **params)

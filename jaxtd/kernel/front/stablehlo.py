@@ -74,8 +74,9 @@ class Operation:
 
     @functools.cached_property
     def value(self) -> np.ndarray:
-        """That of a constant."""
-        return self.array("value")
+        """That of a constant. Its type is read first, since MLIR's bindings fail on some."""
+        dtype = self.dtype
+        return self.array("value").astype(dtype, copy=False)
 
     def array(self, name: str) -> np.ndarray:
         attribute = self._source.attributes[name]
