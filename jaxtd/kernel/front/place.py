@@ -124,7 +124,7 @@ def fold_over(
     body: Callable[[Index, list[Node]], Sequence[Node]],
     flat: bool = False,
 ) -> list[Node]:
-    """Fold over each index of a shape. `flat` says that `body` only joins its coordinates."""
+    """Fold over each index of a shape. `flat` asks for one loop, and not one for each axis."""
     if math.prod(shape) > UNROLLED and not flat:
         return fold_axes(graph, shape, initial, body, graph.true)
     return fold(graph, math.prod(shape), initial, lambda i, now: body(unflatten(i, shape), now))

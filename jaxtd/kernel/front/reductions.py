@@ -1,12 +1,11 @@
 """Operations that combine many elements. They always go in index order."""
 
-import math
 from collections.abc import Sequence
 
 from jaxtd.kernel.front import elementwise
-from jaxtd.kernel.front.arrays import Array, Index, unflatten
+from jaxtd.kernel.front.arrays import Array, Index
 from jaxtd.kernel.front.interpreter import Call
-from jaxtd.kernel.front.place import fold, fold_over
+from jaxtd.kernel.front.place import fold_over
 from jaxtd.kernel.middle.nodes import Node
 
 
@@ -45,12 +44,12 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
     a_end = len(a.shape) - len(extents)
 
     def element(index: Index) -> Node:
-        def take(position: Node, total: list[Node]) -> list[Node]:
-            paired = (*index[:batch_end], *unflatten(position, extents))
+        def take(within: Index, total: list[Node]) -> list[Node]:
+            paired = (*index[:batch_end], *within)
             left = a.at(interleave(index[batch_end:a_end], a_axes, paired))
             right = b.at(interleave(index[a_end:], b_axes, paired))
             return [elementwise.add_product(total[0], left, right)]
 
-        return fold(call.graph, math.prod(extents), [call.graph.constant(0, dtype)], take)[0]
+        return fold_over(call.graph, extents, [call.graph.constant(0, dtype)], take, flat=True)[0]
 
     return call.result(element)
