@@ -62,16 +62,38 @@ class Expressions:
             lambda: f"lax.top_k(jnp.tile(jnp.int32({self.vector(0)}), 3), 3)[1].sum()",
             lambda: f"each_until(jnp.int32({self.vector(0)})[:3], {sub()})",
             lambda: f"jnp.int32({self.reread(rng.choice(self.tables))}).argmax()",
+            lambda: f"{self.steady()}[{sub()} % 20]",
+            lambda: f"({self.steady()} * {sub()}).max()",
         )
+
+    def steady(self):
+        """Return a vector that no step changes. It is the same in all runs, or a run's own."""
+        rng, length = self.rng, self.rng.choice([3, 9, 20, 70, 1100])
+        field = rng.choice([self.floats[0], "1.5"])
+        x = f"jnp.int32(coarse(fixed({length}, np.float32) * {field}) * 8)"
+        for _ in range(rng.randint(1, 2)):
+            x = rng.choice(
+                [
+                    f"jnp.cumsum({x})",
+                    f"jnp.argsort({x})",
+                    f"(lambda v: v - v.sum() % 7)({x})",
+                    f"({x} + {self.costly((length,), steady=True)})",
+                    f"lax.fori_loop(0, 18, lambda i, v: v.at[v[i] % {length}].add(i), {x})",
+                    f"lax.cond({field} > 0, jnp.sort, jnp.cumsum, {x})",
+                    f"(lambda v: (v[:9, None] * v % 5).sum(0))({x})",
+                ]
+            )
+        return x
 
     def constants(self):
         """Return a table that all runs share, either side of the sizes that are permuted."""
         dtype = self.rng.choice(["float32", "int32", "int8", "bool_"])
         return f"jnp.asarray(fixed({self.rng.choice([10, 32, 34, 96, 200, 400])}, np.{dtype}))"
 
-    def costly(self, shape):
+    def costly(self, shape, steady=False):
         """Return random numbers, which may be the same in every run."""
-        key = self.rng.choice(["jax.random.key(3)", f"jax.random.fold_in(key, {self.integer(0)})"])
+        own = f"jax.random.fold_in(key, {self.integer(0)})"
+        key = "jax.random.key(3)" if steady or self.rng.random() < 0.5 else own
         return f"jnp.int32(jax.random.bits({key}, {shape}) % 19 - 9)"
 
     def reread(self, table):

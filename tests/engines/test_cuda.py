@@ -1,5 +1,6 @@
 """The CUDA engine through `td.sweep`, on cards that run its code on the host."""
 
+import dataclasses
 import shutil
 
 import jax
@@ -16,6 +17,7 @@ from jaxtd.engines.base import Program, Work
 from jaxtd.engines.choose import choose
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cuda.layout import THREADS
+from jaxtd.kernel.middle.nodes import buffer_of
 from scripts import check_gpu
 
 pytestmark = pytest.mark.traced_once
@@ -74,19 +76,20 @@ def test_loops_over_tables_in_either_memory(shared_bytes, monkeypatch):
     assert_as_on_cpu(Corridor(), SarsaLambda(alpha=0.1), steps=500, runs=33, record=record)
 
 
-def test_a_constant_that_all_threads_share(card):
-    def step(table, at):
+def test_prepared_arrays_that_threads_share_and_that_are_their_own(card):
+    def step(_, run, state):
         fixed = jax.random.bits(jax.random.key(0), (99,)).astype(jnp.int32)
-        return table.at[at].add(fixed[(table[0] + jnp.arange(200)) % 99].sum())
+        own = jnp.sort(fixed[:20] * run)
+        return state[0] + 1, state[1].at[state[0] % 8].add(fixed[state[1][0] % 99] + own[state[0]])
 
-    program, results = counting(step), []
+    program, results = dataclasses.replace(counting(), step=step), []
     for device in ("cpu", "gpu"):
         engine = choose(program, work(1), engine="kernel", device=device)
         batch = engine.batch(np.int32(0), np.arange(70, dtype=np.int32))
         while batch.advance(np.int32(9)):
             pass
         results.append(np.asarray(batch.finish(np.int32(9))))
-    assert any(x.writable and not x.per_run for x in engine.loop.traced.buffers)
+    assert {buffer_of(x).per_run for x in engine.loop.traced.preparation} == {False, True}
     np.testing.assert_array_equal(*results)
 
 

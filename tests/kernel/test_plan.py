@@ -93,13 +93,6 @@ def test_a_lookup_needs_only_what_leaves_an_earlier_branch():
     assert_loop_matches_xla(step, (generate("int32", 40, 4), *[generate("int32")] * 2), TRIPS)
 
 
-def test_work_on_shared_values_is_done_once():
-    table = jnp.asarray(generate("int32").ravel())
-    step = lambda i, x: x * table.sum() + i  # noqa: E731
-    traced = assert_loop_matches_xla(step, generate("int32"), TRIPS)
-    assert "result" in [node.op for node in plan_of(traced).fixed]
-
-
 @pytest.mark.parametrize("dtype", ["int8", "int32"])
 @pytest.mark.parametrize("n", [2, 40, 127])
 def test_a_remainder_is_an_index_that_needs_no_check(dtype, n):

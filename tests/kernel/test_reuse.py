@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from kernel_harness import ROWS, assert_loop_matches_xla, generate
 
-from jaxtd.kernel.back.plan import Plan
 from jaxtd.kernel.middle.nodes import everything
 from jaxtd.kernel.middle.schedule import schedule_of
 
@@ -74,17 +73,6 @@ def test_what_a_loop_needs_only_on_a_condition_is_made_only_then():
 
     traced = assert_loop_matches_xla(step, (generate("int32", 100), generate("int32")), TRIPS)
     assert [bool(traced.step.guards[loop]) for loop in hashing_loops(traced)] == [True]
-
-
-def test_a_costly_constant_is_made_once_for_all_runs():
-    def step(i, state):
-        board, total = state
-        board = jnp.where(total % 3 == 0, noise(0, (96,)), board.at[i].add(1))
-        return board, total + noise(1, (96,))[board % 96].sum()
-
-    traced = assert_loop_matches_xla(step, (generate("int32", 96), generate("int32")), TRIPS)
-    settled = Plan().fitted_to([traced.test, traced.step]).settled
-    assert [loop in settled for loop in hashing_loops(traced)] == [True, True]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

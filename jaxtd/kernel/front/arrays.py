@@ -36,6 +36,8 @@ class Array:
         """The operation that made it, or first handed it on."""
         self.reads: frozenset[Buffer] = frozenset()
         """The buffers that computing an element may load from."""
+        self.steady = False
+        """Whether it is known to be the same at every step of a run."""
         self.flat = sum(extent > 1 for extent in self.shape) <= 1
         """Whether a flat position finds an element without being divided into coordinates."""
         self.in_loops: Callable[[Index], Node] = element
@@ -328,6 +330,17 @@ def constant_array(graph: Graph, data: np.ndarray) -> Array:
         nodes = [graph.constant(x, data.dtype) for x in data.flat]
         return Scalars(graph, data.shape, data.dtype, nodes)
     return Stored(graph.memory(graph.table(data)))
+
+
+def held_in(graph: Graph, buffer: Buffer) -> Array:
+    """Return the array that a buffer holds as a step begins."""
+    if buffer.size > TINY:
+        return Stored(graph.memory(buffer))
+    if buffer.per_run:
+        nodes = [graph.make("input", buffer.dtype, detail=(buffer, k)) for k in range(buffer.size)]
+    else:
+        nodes = Stored(graph.memory(buffer)).elements()
+    return Scalars(graph, buffer.shape, buffer.dtype, nodes)
 
 
 def pick(index: Node, options: Sequence[Node]) -> Node:

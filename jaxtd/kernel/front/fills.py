@@ -1,8 +1,7 @@
 """Writing whole arrays to memory, with as few passes over them as is safe."""
 
 import collections
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from jaxtd.kernel.front.arrays import (
     SMALL,
@@ -17,15 +16,8 @@ from jaxtd.kernel.front.arrays import (
     flatten,
     under,
 )
-from jaxtd.kernel.front.place import UNROLLED, Place, fold, fold_axes
-from jaxtd.kernel.middle.graph import Graph
+from jaxtd.kernel.front.place import Place, fold, fold_axes
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
-from jaxtd.kernel.middle.uniform import uniform_nodes
-
-COSTLY_TO_SHARE = 24
-"""The nodes in a loop that takes much longer than one that copies."""
-MOST_SHARED = 2**16
-"""A shared array is made anew for each slice, whether or not a step then needs it."""
 
 
 def copy(place: Place, array: Array) -> Stored:
@@ -41,8 +33,10 @@ def copy(place: Place, array: Array) -> Stored:
 
 def keep(place: Place, array: Array) -> Stored:
     """Copy an array for work that passes over all of it anyway, so that no user need be told."""
-    with _keeping(place.graph):
-        return copy(place, array)
+    was, place.graph.keeping = place.graph.keeping, True
+    kept = copy(place, array)
+    place.graph.keeping = was
+    return kept
 
 
 def set_aside(place: Place, array: Array, tables: Iterable[Array]) -> Array:
@@ -102,8 +96,6 @@ def _become(
         for write in under(mask, writes):
             version = write.carry_out(version)
         return version
-    if type(value) is Array and value.size > UNROLLED:
-        value = shared(value, COSTLY_TO_SHARE) or value
     directly = fresh or place.in_place(table.buffer)
     if directly and not (value.flat or table.buffer in value.reads):
         nested = _fill_by_axes(version, value, mask)
@@ -114,33 +106,6 @@ def _become(
         if _is_safe(filled):
             return filled[0]
     return _fill({version: copy(place, value)}, mask)[0]
-
-
-def shared(array: Array, least_nodes: int = 0) -> Stored | None:
-    """Put an array that is the same in every run in memory that they all read, if it is one.
-
-    A CPU fills it before its first step. A GPU's threads each fill it when they need it, which is
-    safe only because an element is stored once, with the same value.
-    """
-    graph = array.graph
-    if not SMALL < array.size <= MOST_SHARED or any(x.per_run for x in array.reads):
-        return None
-    buffer, before = graph.buffer(array.shape, array.dtype, False), graph.work
-    buffer.writable = True
-    with _keeping(graph):
-        (version,) = _fill({graph.memory(buffer): array}, graph.true)
-    graph.work, nodes = before, uniform_nodes([version])
-    if version in nodes and len(nodes) >= least_nodes:
-        return Stored(version)
-    graph.buffers.remove(buffer)
-    return None
-
-
-@contextlib.contextmanager
-def _keeping(graph: Graph) -> Iterator[None]:
-    was, graph.keeping = graph.keeping, True
-    yield
-    graph.keeping = was
 
 
 def _is_kept(table: Stored, value: Array) -> bool:

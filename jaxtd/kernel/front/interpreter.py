@@ -10,11 +10,15 @@ from jaxtd.kernel.front.arrays import Array, Index, computed, scalar
 from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.front.reuse import watch
 from jaxtd.kernel.front.stablehlo import Operation, Region
+from jaxtd.kernel.front.steady import settled
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Node
 
 Rule = Callable[..., Array | Sequence[Array]]
 """(call, *operands) -> results"""
+
+CONTROL = frozenset({"case", "composite", "func.call", "while"})
+"""Operations that stay in their branch or loop even if steady, since they might not end."""
 
 
 @dataclasses.dataclass
@@ -58,17 +62,25 @@ def interpret(
         try:
             if op.name not in rules:
                 raise Unsupported(op.name)
-            operands, place.graph.doing = [values[x] for x in op.operands], op
-            results = rules[op.name](Call(op, place, rules, values), *operands)
+            place.graph.doing = op
+            results = _apply(Call(op, place, rules, values), [values[x] for x in op.operands])
         except Unsupported as error:
             error.where = error.where or op.where()
             raise
-        results = [results] if isinstance(results, Array) else results
-        for result in results:
-            if type(result) is Array and result.maker in (None, op):
-                result.reads = result.reads.union(*(x.reads for x in operands))
-            if result.maker is None and result.size > 1:
-                result.maker = op
-                watch(result, place)
         values.update(zip(op.results, results, strict=True))
     return [values[x] for x in block.results]
+
+
+def _apply(call: Call, operands: list[Array]) -> list[Array]:
+    op, steady = call.op, all(x.steady for x in operands)
+    if steady and op.name not in CONTROL:
+        call.place = Place(call.graph, call.place.protected)
+    made = call.rules[op.name](call, *operands)
+    results = [made] if isinstance(made, Array) else list(made)
+    for result in results:
+        if type(result) is Array and result.maker in (None, op):
+            result.reads = result.reads.union(*(x.reads for x in operands))
+        if result.maker is None and result.size > 1:
+            result.maker = op
+            watch(result, call.place)
+    return list(map(settled, results)) if steady else results

@@ -12,15 +12,16 @@ import chex
 import jax
 
 from jaxtd.kernel.errors import Overwritten, Unsupported
-from jaxtd.kernel.front.arrays import TINY, Array, Filled, Scalars, Stored, constant_array
+from jaxtd.kernel.front.arrays import Array, Filled, Scalars, Stored, constant_array, held_in
 from jaxtd.kernel.front.fills import assign
 from jaxtd.kernel.front.forwarding import forwarded_loads
 from jaxtd.kernel.front.interpreter import interpret
 from jaxtd.kernel.front.operations import OPERATIONS
 from jaxtd.kernel.front.place import Haste, Place
 from jaxtd.kernel.front.stablehlo import DTYPES, Module
+from jaxtd.kernel.front.steady import settled
 from jaxtd.kernel.middle.graph import Graph
-from jaxtd.kernel.middle.nodes import Buffer, Node, everything, walk
+from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of, buffers_in, everything, walk
 from jaxtd.kernel.middle.schedule import Schedule, schedule_of
 
 LARGEST_ARRAY = 2**30 - 1
@@ -38,7 +39,7 @@ class Lane:
     """What one lane does. An "input" node's detail is the (buffer, element) it is read from."""
 
     buffers: list[Buffer]
-    """The leaves of shared, inputs and state, then constants and scratch space."""
+    """The leaves of shared, inputs and state, then constants, scratch and prepared buffers."""
     given: int
     """How many of the buffers the caller provides."""
     state: Any
@@ -52,6 +53,16 @@ class Lane:
     """What some loads will give in the next step. A driver may keep that, and spare the load."""
     copied: dict[int, str | None]
     """The large leaves of the state that a step copies whole, and the user's line behind that."""
+    preparation: list[Node]
+    """What fills the prepared buffers before the first step. Each may read those before it."""
+
+    def is_scratch(self, buffer: Buffer) -> bool:
+        """Return whether a step leaves nothing in a buffer for the next."""
+        return buffer.writable and not buffer.changes
+
+    def working_bytes(self) -> int:
+        """Return what each run needs beside the arrays that the caller provides."""
+        return sum(x.bytes for x in self.buffers[self.given :] if x.per_run)
 
     def roots(self) -> list[Node]:
         return [*self.changes.values(), *self.effects]
@@ -125,14 +136,19 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
 
 def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, place: Place) -> Lane:
     graph = place.graph
-    shared, inputs, state = (
-        [_given(graph, leaf, per_run=k > 0) for leaf in group] for k, group in enumerate(leaves)
-    )
+    main = module.function("main")
+    shared = [_given(graph, leaf, per_run=False, changes=False) for leaf in leaves[0]]
+    # With only one step, nothing is gained by preparing a run for it.
+    inputs = [_given(graph, leaf, per_run=True, changes=once) for leaf in leaves[1]]
+    state = [
+        _given(graph, leaf, per_run=True, changes=once or main.results[k] != main.arguments[k])
+        for k, leaf in enumerate(leaves[2], -len(leaves[2]))
+    ]
     for table in state:
         if isinstance(table, Stored):
-            table.buffer.writable = True
-    given, main = len(graph.buffers), module.function("main")
-    constants = [constant_array(graph, data) for data in module.constants]
+            table.buffer.writable = table.buffer.changes
+    given = len(graph.buffers)
+    constants = [settled(constant_array(graph, data)) for data in module.constants]
     arguments = [*constants, *shared, *inputs, *([] if once else state)]
     if len(arguments) != len(main.arguments):
         raise Unsupported("a function with side effects, such as printing or a callback")
@@ -154,11 +170,26 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
     effects = list(assign(place, tables).values())
     if any(buffer.size > LARGEST_ARRAY for buffer in graph.buffers):
         raise Unsupported(f"an array of more than {LARGEST_ARRAY:,} elements")
-    forwarded = {} if once else forwarded_loads([*changes.values(), *effects], changes, tables)
-    copied = _copied(graph, [*changes.values(), *effects], tables, given - len(state))
-    traced = Lane(graph.buffers, given, shapes, running, changes, effects, forwarded, copied)
-    _check_order(traced.step)
+    roots = [*changes.values(), *effects]
+    forwarded = {} if once else forwarded_loads(roots, changes, tables)
+    copied = _copied(graph, roots, tables, given - len(state))
+    used = buffers_in([running, *roots, *forwarded.values()])
+    buffers = [x for k, x in enumerate(graph.buffers) if k < given or x in used]
+    preparation = _preparation(graph, set(used))
+    traced = Lane(buffers, given, shapes, running, changes, effects, forwarded, copied, preparation)
+    for schedule in (traced.step, *(Schedule([x]) for x in preparation)):
+        _check_order(schedule)
     return traced
+
+
+def _preparation(graph: Graph, wanted: set[Buffer]) -> list[Node]:
+    """Return the fills that the `wanted` buffers need, in order."""
+    needed = []
+    for version in reversed(graph.prepared.values()):
+        if buffer_of(version) in wanted:
+            needed.append(version)
+            wanted.update(buffers_in([version]))
+    return needed[::-1]
 
 
 def _copied(
@@ -175,16 +206,12 @@ def _copied(
     }
 
 
-def _given(graph: Graph, leaf: Any, per_run: bool) -> Array:
+def _given(graph: Graph, leaf: Any, per_run: bool, changes: bool) -> Array:
     buffer = graph.buffer(leaf.shape, leaf.dtype, per_run)
-    buffer.source = len(graph.buffers) - 1
-    if buffer.size > TINY:
-        return Stored(graph.memory(buffer))
-    if per_run:
-        nodes = [graph.make("input", buffer.dtype, detail=(buffer, k)) for k in range(buffer.size)]
-    else:
-        nodes = Stored(graph.memory(buffer)).elements()
-    return Scalars(graph, buffer.shape, buffer.dtype, nodes)
+    buffer.source, buffer.changes = len(graph.buffers) - 1, changes
+    array = held_in(graph, buffer)
+    array.steady = not changes
+    return array
 
 
 def _check_order(schedule: Schedule) -> None:

@@ -3,8 +3,9 @@
 import math
 
 from jaxtd.kernel.front.arrays import Array, Filled, Index, Patched, Scalars, Stored
-from jaxtd.kernel.front.fills import keep, shared
+from jaxtd.kernel.front.fills import keep
 from jaxtd.kernel.front.place import Place
+from jaxtd.kernel.front.steady import prepared
 from jaxtd.kernel.middle.nodes import Node
 
 KEEPING = 8
@@ -30,7 +31,7 @@ class _Reads:
         self.array, self.place, self.rereads, self.spent = array, place, rereads, 0
         self.cost = 0
         """That of the last element read."""
-        self.kept: Stored | None = None
+        self.kept: Array | None = None
 
     def __call__(self, index: Index) -> Node:
         array, graph = self.array, self.array.graph
@@ -49,7 +50,8 @@ class _Reads:
                 self.spent += (self.cost - 2) * turns
                 return element
         # This pass stands in for the reads so far, so it is no reason to keep more.
-        self.kept, graph.work = shared(array) or keep(self.place, array), before
+        self.kept = prepared(array) if array.steady else keep(self.place, array)
+        graph.work = before
         return self.kept.at(index)
 
     def _repays(self, turns: int) -> bool:

@@ -29,6 +29,8 @@ class Graph:
         """The operation that is being interpreted."""
         self.copies: dict[Node, tuple[Buffer, Any]] = {}
         """For each version that a step makes by copying a buffer: that, and what it was `doing`."""
+        self.prepared: dict[Any, Node] = {}
+        """The last version of each buffer that is filled before the first step, in order."""
         self.work = 0
         """Operations made so far inside loops, each counted for every turn of those now closed."""
         self.hastened = 0

@@ -30,6 +30,8 @@ class Buffer:
     """The contents, if they are a constant of the program."""
     writable: bool = False
     """Whether a step may change it: only the state and scratch space."""
+    changes: bool = False
+    """Whether it may hold something else at each step, as the state does."""
     source: Any = None
     """Its number among the arrays that the caller gives, or what scratch space was made for."""
 
@@ -135,6 +137,11 @@ class Node:
 def buffer_of(version: Node) -> Buffer:
     """Return the buffer that a version belongs to."""
     return version.detail if version.op == "memory" else version.detail[0]
+
+
+def buffers_in(roots: Iterable[Node]) -> dict[Buffer, None]:
+    """Return the buffers that are used under `roots`."""
+    return {buffer_of(x): None for x in everything(roots) if x.op in ("input", "memory")}
 
 
 def index_of(access: Node) -> Node:

@@ -19,7 +19,7 @@ def uniform_nodes(roots: Iterable[Node]) -> set[Node]:
             turns = zip(node.detail.carried, node.args, node.detail.following, strict=False)
             for carried, first, following in list(turns)[1:]:
                 feeds[first].append(carried)
-                feeds[following] += [carried, node]
+                feeds[following].append(carried)
     varying = [x for x in nodes if _is_a_runs_own(x)]
     while varying:
         if (node := varying.pop()) in nodes:
@@ -29,18 +29,10 @@ def uniform_nodes(roots: Iterable[Node]) -> set[Node]:
 
 
 def _is_a_runs_own(node: Node) -> bool:
-    if node.op == "loop":
-        # One that is sure to end can be run once for all, before the first step.
-        return bool(node.loops) or node.detail.count is None
-    return node.op == "input" or (node.op == "memory" and node.detail.per_run)
+    return node.op in ("input", "loop") or (node.op == "memory" and node.detail.per_run)
 
 
 def fixed_nodes(schedule: Schedule, uniform: set[Node]) -> list[Node]:
     """Return the uniform values that a step's other nodes may ask for."""
-    return [
-        node
-        for node in schedule.nodes
-        if node in uniform
-        if node.op == "result"
-        or not (node.dtype == MEMORY or uniform.issuperset(schedule.users[node]))
-    ]
+    numbers = (x for x in schedule.nodes if x in uniform and x.dtype != MEMORY)
+    return [x for x in numbers if not uniform.issuperset(schedule.users[x])]

@@ -11,6 +11,7 @@ from jaxtd.kernel.back.cpu.source import source
 from jaxtd.kernel.back.cpu.widths import widths_for
 from jaxtd.kernel.back.cpu.zeros import aligned_zeros
 from jaxtd.kernel.back.host import Cpu, MachineCode
+from jaxtd.kernel.back.preparation import Preparation
 from jaxtd.kernel.front.program import Lane
 
 
@@ -20,6 +21,7 @@ class CpuKernel:
     def __init__(self, traced: Lane, cpu: Cpu) -> None:
         self.traced, self.cpu = traced, cpu
         self.widths = widths_for(traced, cpu)
+        self.preparation = Preparation(traced, cpu)
         self.compiled: dict[int, MachineCode] = {}
         self._room: dict[int, int] = {}
         self._lock = threading.Lock()

@@ -20,17 +20,20 @@ class Rows:
         traced = kernel.traced
         shapes, self._structure = jax.tree.flatten(traced.state)
         self.leaves = state or [aligned_zeros((count + 1, *x.shape), x.dtype) for x in shapes]
-        self._own = [
-            aligned_zeros((count * x.per_run + 1, x.size), x.dtype) if x.data is None else x.data
+        self._own = {
+            x: aligned_zeros((count * x.per_run + 1, x.size), x.dtype) if x.data is None else x.data
             for x in traced.buffers[traced.given :]
-        ]
+        }
+        self._renewed = kernel.preparation.for_runs(count, [*inputs, *self.leaves])
 
     def run(self, shared: Any, queue: np.ndarray, ticks: int, width: int) -> np.ndarray:
         """Step the queued rows, and return those that are left."""
         leaves = jax.tree.leaves(shared)
+        for buffer, values in self._renewed(leaves).items():
+            self._own[buffer][: -1 if buffer.per_run else None] = values
         typed = zip(leaves, self.kernel.traced.buffers, strict=False)
         arrays = [np.ascontiguousarray(leaf, buffer.dtype) for leaf, buffer in typed]
-        arrays += [*self.inputs, *self.leaves, *self._own]
+        arrays += [*self.inputs, *self.leaves, *self._own.values()]
         return self.kernel.run(arrays, self.count, queue, ticks, width)
 
     def state(self) -> Any:

@@ -55,7 +55,7 @@ class _Driver:
         self.homes: dict[Buffer, str] = {}
         """The rows of those interleaved buffers that outlast a step."""
         for buffer in (x for x in traced.buffers if x in plan.interleaved):
-            if buffer in traced.buffers[: traced.given]:
+            if not traced.is_scratch(buffer):
                 self.homes[buffer] = self.bases[buffer]
             self.bases[buffer] = code.element("i8", "%interleaved", str(self.room))
             self.room += -(-buffer.bytes * width // CACHE_LINE) * CACHE_LINE
@@ -68,8 +68,7 @@ class _Driver:
         alone = Seats(Lanes(Register(code, 1)), ("0",), ("0",), "1")
         once = emitter(self.target._replace(plan=Plan()), alone, Schedule(plan.fixed))
         values = zip(plan.fixed, once.run(plan.fixed), strict=True)
-        fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values if value}
-        # Only now, since a column may be of an array that those have just filled.
+        fixed = {x: alone.lanes.slot(x.dtype, value) for x, value in values}
         wanted = dict.fromkeys(plan.lookups.values())
         columns = {column: copy_column(code, self._address, column) for column in wanted}
         branches = [x for x in traced.step.steps if isinstance(x, Branch)]

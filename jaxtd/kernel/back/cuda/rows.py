@@ -11,6 +11,8 @@ import numpy as np
 from jaxtd.kernel.back.cuda.card import Card, Stream
 from jaxtd.kernel.back.cuda.layout import THREADS, plan, require_gpu_support
 from jaxtd.kernel.back.cuda.source import source
+from jaxtd.kernel.back.host import host_cpu
+from jaxtd.kernel.back.preparation import Preparation
 from jaxtd.kernel.front.program import Lane
 
 
@@ -20,6 +22,7 @@ class GpuKernel:
     def __init__(self, traced: Lane, stages_tables: bool = True) -> None:
         require_gpu_support(traced)
         self.traced, self._stages_tables = traced, stages_tables
+        self.preparation = Preparation(traced, host_cpu())
         self._loaded: dict[Card, tuple[Any, int]] = {}
         self._lock = threading.Lock()
 
@@ -82,24 +85,28 @@ class CardRows:
             CardArray(stream, x.shape, x.dtype) for x in traced.buffers[: traced.given]
             if not x.per_run
         ]  # fmt: skip
-        self._own = [
-            CardArray(stream, (count if x.per_run else 1, x.size), x.dtype)
+        self._own = {
+            x: CardArray(stream, (count if x.per_run else 1, x.size), x.dtype)
             if x.data is None
             else CardArray(stream, x.data.shape, x.dtype).write(x.data)
             for x in traced.buffers[traced.given :]
-        ]
+        }
+        self._renewed = kernel.preparation.for_runs(count, [*inputs, *self.leaves])
         self._queue, self._unfinished = stream.zeros(4 * count), stream.zeros(count)
 
     def share(self, shared: Any) -> None:
         """Set the values that all runs have in common."""
-        for array, leaf in zip(self._shared, jax.tree.leaves(shared), strict=True):
+        leaves = jax.tree.leaves(shared)
+        for array, leaf in zip(self._shared, leaves, strict=True):
             array.write(leaf)
+        for buffer, values in self._renewed(leaves).items():
+            self._own[buffer].write(values)
 
     def run(self, queue: np.ndarray, ticks: int) -> np.ndarray:
         """Step each queued row `ticks` times, in one launch, and return those still running."""
         if not len(queue):
             return queue
-        arrays = [*self._shared, *self.inputs, *self.leaves, *self._own]
+        arrays = [*self._shared, *self.inputs, *self.leaves, *self._own.values()]
         memories = [*(array.memory for array in arrays), self._queue, self._unfinished]
         arguments = [*(int(memory.handle) for memory in memories), len(queue), ticks]
         unfinished = np.empty(len(queue), bool)

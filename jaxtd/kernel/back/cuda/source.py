@@ -49,8 +49,7 @@ class _Thread:
     def _run(self) -> str:
         """Step the thread's run, and return whether it is still running."""
         code, lanes, traced, layout = self.code, self.lanes, self.traced, self.layout
-        # The other buffers are scratch space, which no step leaves anything in.
-        kept = [x for x in traced.buffers[: traced.given] if x in layout.staged]
+        kept = [x for x in traced.buffers if x in layout.staged and not traced.is_scratch(x)]
         for buffer in kept:
             self._copy(buffer, inward=True)
         self.held = {
