@@ -191,3 +191,17 @@ def test_every_width_gives_the_same_bits(env, agent):
     assert (first.tally.episodes == 6).all()
     for state in others:
         assert_same(state, first)
+
+
+@pytest.mark.parametrize("cpu", [None, shaped_like(4, False), shaped_like(16, True)])
+@pytest.mark.parametrize("length", [68, 71])
+def test_a_loop_along_each_lanes_row_loads_four_turns_at_once(length, cpu):
+    def step(i, state):
+        table, total = state
+        table = table.at[total % 3, i].set(total)
+        row = table[(total + i) % 3]
+        return table, lax.cond(i % 3 > 0, lambda: jnp.cumsum(row)[total % 80], lambda: row.max())
+
+    state = generate("int32", 3, length), generate("int32")
+    traced = assert_loop_matches_xla(step, state, TRIPS, cpu)
+    assert [len(plan_of(traced).walking_loads(loop)) for loop in loops_of(traced)] == [1, 1]

@@ -122,3 +122,13 @@ def test_a_chain_of_choices_keeps_each_write_once():
 
     traced = assert_loop_matches_xla(step, (generate("int32", 50), generate("int32")), TRIPS)
     assert count("store", traced.roots()) == 10
+
+
+def test_equal_searches_of_a_row_are_one_loop_and_a_constant_mask_needs_none():
+    def step(i, state):
+        table, total = state
+        row = table[total % 3]
+        return table.at[0, i].add(1), row.max() + (row + 0).max() + jnp.ones(70, bool).any()
+
+    traced = assert_loop_matches_xla(step, (generate("int32", 3, 70), generate("int32")), TRIPS)
+    assert count("loop", traced.roots()) == 1

@@ -44,6 +44,13 @@ class Access(Values):
             for mask, pointers in others:
                 value = self.lanes.select(node.dtype, mask, self._read(node.dtype, pointers), value)
             return value
+        if (ahead := self.known.get(("row", node))) is not None:
+            # The first of several turns loads for them all.
+            if not ahead:
+                ahead += self.lanes.load_rows(
+                    node.dtype, self._pointers(buffer, base, offset), CHUNK
+                )
+            return ahead.pop(0)
         if (version, base, offset) not in self.known:
             first_offset, span = self._row_around(node)
             row = self.lanes.load_rows(node.dtype, self._pointers(buffer, base, first_offset), span)

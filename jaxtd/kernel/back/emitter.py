@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxtd.kernel.back.access import Access
 from jaxtd.kernel.back.instructions import Register
-from jaxtd.kernel.back.lanes import Lanes, Value
+from jaxtd.kernel.back.lanes import CHUNK, Lanes, Value
 from jaxtd.kernel.back.llvm import scalar_type
 from jaxtd.kernel.back.ties import MOST_TIED, Ties
 from jaxtd.kernel.back.values import Seats, Target
@@ -256,14 +256,11 @@ class Emitter(Access):
             active = lanes.both(self.value(initial[flag]), active)
         staying = () if in_step or active is None else lanes.variable(BOOL, active)
 
-        with code.forever() as done:
-            mask = lanes.read(staying, BOOL) or active
-            alive = code.value(f"and i64 {entering}, {lanes.bits(mask)}") if mask else entering
-            code.leave_if(code.value(f"icmp eq i64 {alive}, 0") if staying else "false", done)
+        def turn(mask: Value | None, alive: str, rows: Mapping[Any, list[Value]]) -> Emitter:
             now = {x: lanes.read(variable, x.dtype) for x, variable in held.items()}
             known = self.known.new_child({x: now[x] for x in now if x not in same})
             known.update({("scalar", x): single.read(same[x], x.dtype)[0] for x in same})
-            known.update({flag: self.value(flag.graph.true), ("scalar", flag): "true"})
+            known.update({flag: self.value(flag.graph.true), ("scalar", flag): "true", **rows})
             seats = dataclasses.replace(self.seats, alive=alive, active=mask)
             body = Emitter(self.target, seats, schedule_of(loop), self.uniform, known)
             for x, new in zip(held, body.run([following[x] for x in held]), strict=True):
@@ -272,10 +269,28 @@ class Emitter(Access):
                 lanes.assign(held[x], x.dtype, kept)
             for x, variable in same.items():
                 single.assign(variable, x.dtype, (body.scalar(following[x]),))
-            if staying:
-                lanes.assign(staying, BOOL, lanes.both(body.value(go), mask))
-            else:
-                code.leave_if(code.value(f"xor i1 {body.scalar(go)}, true"), done)
+            return body
+
+        def among(mask: Value | None) -> str:
+            return code.value(f"and i64 {entering}, {lanes.bits(mask)}") if mask else entering
+
+        loads = self.plan.walking_loads(loop) if lanes.register.lanes >= CHUNK else []
+        left = (loop.count or 0) % CHUNK
+        if loads:
+            with code.counting((loop.count or 0) // CHUNK):
+                rows: dict[Any, list[Value]] = {("row", x): [] for x in loads}
+                for _ in range(CHUNK):
+                    turn(active, among(active), rows)
+        if left or not loads:
+            with code.forever() as done:
+                mask = lanes.read(staying, BOOL) or active
+                alive = among(mask)
+                code.leave_if(code.value(f"icmp eq i64 {alive}, 0") if staying else "false", done)
+                body = turn(mask, alive, {})
+                if staying:
+                    lanes.assign(staying, BOOL, lanes.both(body.value(go), mask))
+                else:
+                    code.leave_if(code.value(f"xor i1 {body.scalar(go)}, true"), done)
         for x, slot in slots.items():
             lanes.put(slot, x.dtype, lanes.read(held[x], x.dtype))
 

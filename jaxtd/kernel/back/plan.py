@@ -26,6 +26,8 @@ UNKNOWN_TURNS = 8
 SELDOM = 1 / 8
 """How often conditional work is taken to be needed."""
 MOST_INTERLEAVED_BYTES = 2**17
+FEWEST_WALKED, LONGEST_WALKING_TURN = 8, 64
+"""The turns of a loop that is worth unrolling, and the operations in one."""
 PERMUTED = 32
 """The entries that one instruction can look up."""
 
@@ -98,6 +100,20 @@ class Plan:
 
     def runs_along(self, loop: Loop) -> bool:
         return self.along > 1 and _fills(loop) and self.interleaved.isdisjoint(tables_of(loop))
+
+    def walking_loads(self, loop: Loop) -> list[Node]:
+        """Return a loop's loads that go along each lane's own row. Four turns can share one."""
+        body, written = schedule_of(loop), {buffer_of(x) for x in loop.carried if x.dtype == MEMORY}
+        if (loop.count or 0) < FEWEST_WALKED or len(body.nodes) > LONGEST_WALKING_TURN:
+            return []
+        loads = [x for x in body.nodes if x.op == "load" and x.dtype.itemsize == 4]
+        return [
+            x
+            for x in loads
+            if is_consecutive(index_of(x), loop) and len(row_of(x, body)) == 1
+            if x in body.steps and not (x in self.uniform or x in self.lookups)
+            if buffer_of(x.args[0]) not in written | self.interleaved
+        ]
 
     def selects(self, index: Node) -> bool:
         """Return whether to reach an interleaved element by trying each that it might be."""

@@ -20,15 +20,19 @@ from jaxtd.kernel.front.place import Place, fold, fold_axes
 from jaxtd.kernel.middle.nodes import MEMORY, Node, buffer_of, walk
 
 
+def scratch_like(place: Place, array: Array) -> Stored:
+    """Return new scratch space, which holds anything until it is written."""
+    buffer = place.graph.buffer(array.shape, array.dtype, True)
+    buffer.writable, buffer.source = True, array.maker
+    return Stored(place.graph.memory(buffer, *place.loop))
+
+
 def copy(place: Place, array: Array) -> Stored:
     """Return the array in scratch space of its own."""
-    graph = place.graph
-    buffer = graph.buffer(array.shape, array.dtype, True)
-    buffer.writable, buffer.source = True, array.maker
-    scratch = Stored(graph.memory(buffer, *place.loop))
+    scratch = scratch_like(place, array)
     if isinstance(array, Scalars):
         return Stored(assign(place, {scratch: array})[scratch])
-    return Stored(_become(place, scratch, scratch.version, array, graph.true, fresh=True))
+    return Stored(_become(place, scratch, scratch.version, array, place.graph.true, fresh=True))
 
 
 def keep(place: Place, array: Array) -> Stored:

@@ -114,7 +114,12 @@ def fold(
         return [i + 1 < count, i + 1, *body(i, values)]
 
     start = [graph.true if mask is None else mask, graph.constant(0), *initial]
-    return graph.loop(start, iteration, count)[2:]
+    final = graph.loop(start, iteration, count)[2:]
+    if mask is not None or not final:
+        return final
+    # What no turn has a say in, such as whether any of a constant mask is true, needs no loop.
+    last = final[0].args[0].detail.following[2:]
+    return [x if x.constant else result for x, result in zip(last, final, strict=True)]
 
 
 def fold_over(

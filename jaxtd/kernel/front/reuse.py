@@ -10,7 +10,7 @@ from jaxtd.kernel.middle.nodes import Node
 
 KEEPING = 8
 """What it costs to put an element in memory, in operations."""
-COSTLY = 8 * KEEPING
+COSTLY = 4 * KEEPING
 MOST_KEPT_UNASKED = 4096
 """So many costly elements, such as random numbers, are kept before a second reader is known."""
 PENDING_WRITE = 3

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from jaxtd.kernel.errors import Unsupported
 from jaxtd.kernel.front import elementwise
 from jaxtd.kernel.front.arrays import Array, Index, flatten, scalar, unflatten
+from jaxtd.kernel.front.fills import scratch_like
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.loops import for_loop
 from jaxtd.kernel.front.place import UNROLLED, Place, fold_over
@@ -84,7 +85,9 @@ def _cumulative(call: Call, x: Array, initial: Array, axis: int, backwards: bool
 
     blank = call.result(lambda _: initial.item())
     if x.size > UNROLLED:
-        return for_loop(call.place, x.size, [initial, blank], accumulate)[1]
+        return for_loop(call.place, x.size, [initial, scratch_like(call.place, blank)], accumulate)[
+            1
+        ]
     # Outside a loop nothing is overwritten, so the writes need no branch masks.
     return for_loop(Place(call.graph), x.size, [initial, blank], accumulate)[1]
 

@@ -146,5 +146,6 @@ class Graph:
         return *map(spell, outermost.following), *lines
 
 
-def _rank(node: Node) -> tuple[bool, int]:
-    return node.constant, node.number
+def _rank(node: Node) -> tuple[bool, bool, int]:
+    """Twin loops must order their operands alike, whichever first asked for an outside one."""
+    return node.constant, bool(node.loops), node.number
