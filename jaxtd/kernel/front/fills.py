@@ -37,9 +37,11 @@ def copy(place: Place, array: Array) -> Stored:
 
 def keep(place: Place, array: Array) -> Stored:
     """Copy an array for work that passes over all of it anyway, so that no user need be told."""
-    was, place.graph.keeping = place.graph.keeping, True
+    graph = place.graph
+    # Its reader's loops are not around the copy.
+    was, graph.keeping, graph.open = (graph.keeping, graph.open), True, []
     kept = copy(place, array)
-    place.graph.keeping = was
+    graph.keeping, graph.open = was
     return kept
 
 

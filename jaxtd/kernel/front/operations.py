@@ -21,7 +21,7 @@ from jaxtd.kernel.front.fills import set_aside
 from jaxtd.kernel.front.interpreter import Call, Rule
 from jaxtd.kernel.front.loops import while_loop
 from jaxtd.kernel.front.lowering import HASH
-from jaxtd.kernel.front.place import MOST_UNROLLED_NODES, UNROLLED, Haste, Place
+from jaxtd.kernel.front.place import UNROLLED, Haste, Place, room_to_unroll
 from jaxtd.kernel.front.threefry import threefry
 from jaxtd.kernel.middle.nodes import Node
 
@@ -133,7 +133,7 @@ def _while(call: Call, *initial: Array) -> list[Array]:
         go = call.run(test, arrays)[0].item()
         if go.is_(False):
             return arrays
-        if not go.constant or len(call.graph.nodes) - nodes_before > MOST_UNROLLED_NODES:
+        if not go.constant or len(call.graph.nodes) - nodes_before > room_to_unroll(call.graph):
             break
         arrays = call.run(body, arrays)
 

@@ -24,6 +24,8 @@ UNROLLED = 64
 """Up to this many elements are handled one by one, with no loop."""
 MOST_UNROLLED_NODES = 4000
 """Unrolling gives way to a loop if it would make more nodes than this."""
+CROWDED = 12_000
+"""In a graph with more nodes, it gives way much sooner, since LLVM's time outgrows their number."""
 MOST_PENDING = 8
 """With writes to more rows than this, it is cheaper to carry them out than to read past them."""
 
@@ -90,6 +92,11 @@ class Place:
         return Write(position, value, mask & self.mask(), self.branches)
 
 
+def room_to_unroll(graph: Graph) -> int:
+    """Return how many nodes are worth making to do without one loop."""
+    return MOST_UNROLLED_NODES // (1 if len(graph.nodes) < CROWDED else 16)
+
+
 def fold(
     graph: Graph,
     count: int,
@@ -103,8 +110,10 @@ def fold(
         for i in range(count):
             before = len(graph.nodes)
             values = list(body(graph.constant(i), values))
-            # The first turn also makes what all of them share.
-            if i and count > SMALL and (len(graph.nodes) - before) * count > MOST_UNROLLED_NODES:
+            # The first turn also makes what all of them share. In a loop, reading a small array
+            # takes a select for each element.
+            made = (len(graph.nodes) - before) * bool(i)
+            if made * count > room_to_unroll(graph) and (count > SMALL or made > SMALL**2):
                 break
         else:
             return values

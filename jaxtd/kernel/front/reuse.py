@@ -29,6 +29,7 @@ def watch(array: Array, place: Place, rereads: int = 1) -> None:
 class _Reads:
     def __init__(self, array: Array, place: Place, rereads: int) -> None:
         self.array, self.place, self.rereads, self.spent = array, place, rereads, 0
+        self.around = set(array.graph.open)
         self.cost = 0
         """That of the last element read."""
         self.kept: Array | None = None
@@ -37,29 +38,36 @@ class _Reads:
         array, graph = self.array, self.array.graph
         if self.kept is not None:
             return self.kept.at(index)
-        loops = {loop for i in index for loop in i.loops}
-        loops -= {loop for flag in self.place.loop for loop in flag.loops}
-        if graph.keeping or not loops:
+        if not (turns := self._turns(index)):
             return array.element(index)
-        before, turns = graph.work, math.prod(loop.count or 1 for loop in loops)
+        before = graph.work
         # Judging by the last read comes first. Else each array behind this one would be kept too.
         if not self._repays(turns):
             element = array.element(index)
             self.cost = graph.work - before
             if not self._repays(turns):
-                self.spent += (self.cost - 2) * turns
+                self.spent += 0 if graph.keeping else (self.cost - 2) * turns
                 return element
         # This pass stands in for the reads so far, so it is no reason to keep more.
+        self.rereads = 1
         self.kept = prepared(array) if array.steady else keep(self.place, array)
         graph.work = before
         return self.kept.at(index)
 
+    def _turns(self, index: Index) -> int:
+        """Return how often a read is done for each time that the array is made, or 0 if once."""
+        inside = [loop for loop in self.array.graph.open if loop not in self.around]
+        while inside and not any(inside[-1] in i.loops for i in index):
+            inside.pop()
+        return math.prod(loop.count or 1 for loop in inside) if inside else 0
+
     def _repays(self, turns: int) -> bool:
-        size = self.array.size
-        if self.cost >= COSTLY and size <= min(turns, MOST_KEPT_UNASKED):
-            return True
-        coming = (self.cost - 2) * turns * self.rereads
-        return self.spent + coming > size * (self._making(self.cost) + KEEPING)
+        size, coming = self.array.size, (self.cost - 2) * turns * self.rereads
+        whole = size * (self._making(self.cost) + KEEPING)
+        if self.array.graph.keeping:
+            return coming > whole
+        costly = self.cost >= COSTLY and size <= min(turns, MOST_KEPT_UNASKED)
+        return costly or self.spent + coming > whole
 
     def _making(self, cost: int) -> int:
         """Return the cost of an element when all are made in order, and writes are just done."""

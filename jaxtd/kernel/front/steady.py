@@ -6,7 +6,7 @@ from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of, walk
 from jaxtd.kernel.middle.schedule import COSTS
 
-COSTLY = 2 * COSTS["load"]
+COSTLY = COSTS["load"] + 4
 """The cost of an element that is worth loading instead."""
 MOST_SHARED, MOST_PER_RUN = 2**18, 2**10
 """In a larger array, only the elements that are read are computed, unless all are in any case."""

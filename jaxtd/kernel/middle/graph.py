@@ -35,6 +35,8 @@ class Graph:
         """Operations made so far inside loops, each counted for every turn of those now closed."""
         self.hastened = 0
         """The most haste with which a write has been carried out early, to spare its readers."""
+        self.open: list[Loop] = []
+        """The loops around what is being made, outermost first."""
         self.keeping = False
         """Whether an array is being put in memory for reuse."""
         self._tables: dict[Any, Buffer] = {}
@@ -117,7 +119,9 @@ class Graph:
         if count is not None:
             loop.carried[1].low, loop.carried[1].high = 0, count - 1
         before = self.work
+        self.open.append(loop)
         loop.following = list(body(loop.carried))
+        self.open.pop()
         self.work += (self.work - before) * ((count or 1) - 1)
         inside = walk(loop.following, lambda node: loop in node.loops)
         loop.outside = [node for node in inside if loop not in node.loops and not node.constant]
