@@ -15,6 +15,8 @@ from jaxtd.kernel.middle.nodes import BOOL, INDEX, MEMORY, Buffer, Loop, Node, b
 
 MOST_NODES = 200_000
 """LLVM would take minutes over more."""
+SLOW = {"div": 3, "rem": 6}
+"""Operations that count as several."""
 
 
 class Graph:
@@ -65,7 +67,7 @@ class Graph:
                 node = Node(self, op, dtype, args, detail)
                 if dtype.kind in "iu" and node.low == node.high:
                     node = self.constant(node.low, dtype)
-                self.work += bool(node.loops)
+                self.work += SLOW.get(op, 1) * bool(node.loops)
             self.nodes[key] = node
         return self.nodes[key]
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from jaxtd.kernel.errors import Overwritten
+from jaxtd.kernel.middle.graph import SLOW
 from jaxtd.kernel.middle.nodes import MEMORY, Loop, Node, buffer_of, offset_of, walk
 
 Guard = tuple[Node, bool]
@@ -13,7 +14,7 @@ Guard = tuple[Node, bool]
 
 WORTH_A_BRANCH = 100
 """Cheaper work is done in every lane: a wrong guess at a branch would cost more."""
-COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, "div": 3, "rem": 6}
+COSTS = {"loop": 1000, "call": 100, "load": 8, "store": 12, **SLOW}
 LATENCIES = {
     "load": (20, 20), "div": (8, 11), "mul": (3, 3), "add": (1, 3), "sub": (1, 3), "cast": (0, 3),
     "store": (60, 60),
