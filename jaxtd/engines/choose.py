@@ -41,6 +41,8 @@ def choose(program: Program, work: Work, *, engine: str = "auto", device: Any = 
     gpus = _devices(device) if platform == "gpu" else ()
     try:
         cpu = _verified(program, work, "cpu", lambda: KernelEngine(program, host_cpu()))
+        if engine == "auto" and cpu.loop.traced.has_large_product:
+            return _xla(program, device)
         for remark in cpu.remarks():
             _warn_once(program, remark)
         if gpus:

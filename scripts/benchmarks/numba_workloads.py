@@ -174,6 +174,19 @@ def _learners(states, actions):
         return counter
 
     @inline
+    def centred(q, floats, integers, past, step, s, a, reward, after, ended, over, counter):
+        if step == 0:
+            for k in range(WINDOW):
+                floats[k] = DECAY**k * (1 - DECAY) / (1 - DECAY**WINDOW)
+        # The ring is held twice over, so that the latest rewards lie in a row.
+        newest, mean = U64(2 * WINDOW - 1) - U64(step) % U64(WINDOW), F32(0)
+        floats[newest] = floats[newest + U64(WINDOW)] = reward
+        for k in range(WINDOW):
+            mean += floats[k] * floats[newest + U64(k)]
+        move(q, s, a, reward - mean, after, ended)
+        return counter
+
+    @inline
     def prioritized(q, floats, integers, past, step, s, a, reward, after, ended, over, counter):
         keep(past[s * actions + a], s, a, reward, after, ended)
         floats[s * actions + a] = abs(error(q, s, a, reward, after, ended)) + F32(1e-6)
@@ -228,6 +241,7 @@ def _learners(states, actions):
         "Dyna": (0, size + 1, size, dyna),
         "Replay": (BATCH, BATCH, CAPACITY, replay),
         "Backwards": (0, 0, 32, backwards),
+        "Centred": (3 * WINDOW, 0, 0, centred),
         "Prioritized": (size, 0, size, prioritized),
         "Successors": (states * states + states, 0, 0, successors),
     }

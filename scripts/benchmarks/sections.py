@@ -192,6 +192,7 @@ def workloads(report, scale):
         Workload("Dyna", "cliff", 15_000),
         Workload("Replay", "cliff", 60_000),
         Workload("Backwards", "cliff", 60_000),
+        Workload("Centred", "cliff", 200_000),
         Workload("Prioritized", "cliff", 150_000),
         Workload("Successors", "cliff", 200_000),
         Workload("Successors", "open grid of 15 × 15", 100_000),

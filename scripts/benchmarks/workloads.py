@@ -116,6 +116,22 @@ class Backwards(Learner):
         return td.Update({"q": q, "past": past})
 
 
+class Centred(Learner):
+    """Rewards less a mean of the latest, whose weights it works out from a field at each step."""
+
+    decay: float = DECAY
+
+    def extras(self, q):
+        return {"rewards": jnp.zeros(WINDOW)}
+
+    def learn(self, memory, t, key):
+        s, a, reward, *rest = parts(t)
+        rewards = jnp.roll(memory["rewards"], 1).at[0].set(reward)
+        weights = self.decay ** jnp.arange(WINDOW)
+        q = moved(memory["q"], s, a, reward - rewards @ (weights / weights.sum()), *rest)
+        return td.Update({"q": q, "rewards": rewards})
+
+
 class Prioritized(Learner):
     """Each step also repeats the transition that was most wrong, found by searching a table."""
 

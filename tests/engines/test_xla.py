@@ -165,6 +165,16 @@ def test_auto_takes_the_kernel_and_engines_are_kept():
     assert choose(program, WORK, engine="xla", device="cpu").workers == usable_cores()
 
 
+@pytest.mark.parametrize(("side", "name"), [(96, "xla"), (72, "kernel")])
+def test_auto_leaves_large_products_of_matrices_to_xla(side, name):
+    program = Program(
+        lambda _, first: jnp.full((side, side), first), lambda limit, _, x: x[0, 0] < limit,
+        lambda _, __, x: x @ x.T + 1, lambda *x: x[2][0, 0], INTEGER, INTEGER,
+    )  # fmt: skip
+    assert choose(program, WORK).name == name
+    assert choose(program, WORK, engine="kernel").name == "kernel"
+
+
 def test_auto_falls_back_with_one_warning_and_kernel_raises():
     from jaxtd.kernel import Unsupported
 

@@ -46,12 +46,13 @@ def test_a_step_only_reads_what_is_prepared(work, per_run):
     assert traced.working_bytes() <= 90 * 4
 
 
-def test_work_inside_a_branch_and_a_loop_is_prepared_too():
+@pytest.mark.parametrize("work", ["a sort", "a loop"])
+def test_work_inside_a_branch_and_a_loop_is_prepared_too(work):
     def step(i, state):
         own, total = state
 
         def turn(_, x):
-            return lax.cond(x % 3 == 0, lambda: jnp.sort(own)[x % 90], lambda: x * 5 + 1)
+            return lax.cond(x % 3 == 0, lambda: WORK[work](own)[x % 90], lambda: x * 5 + 1)
 
         return own, lax.fori_loop(0, i, turn, total)
 

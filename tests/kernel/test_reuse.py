@@ -132,3 +132,16 @@ def test_equal_searches_of_a_row_are_one_loop_and_a_constant_mask_needs_none():
 
     traced = assert_loop_matches_xla(step, (generate("int32", 3, 70), generate("int32")), TRIPS)
     assert count("loop", traced.roots()) == 1
+
+
+def test_no_product_in_a_chain_is_computed_inside_the_next():
+    def step(i, state):
+        x, weights = state
+        return (((x + i) @ weights % 7) @ weights % 5) @ weights, weights + 1
+
+    def most_turns(schedule):
+        loops = [x.detail for x in schedule.nodes if x.op == "loop"]
+        return max((loop.count * most_turns(schedule_of(loop)) for loop in loops), default=1)
+
+    state = generate("int32", 6, 66), generate("int32", 66, 66)
+    assert most_turns(assert_loop_matches_xla(step, state, TRIPS % 2).step) == 6 * 66 * 66

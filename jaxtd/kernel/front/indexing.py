@@ -132,7 +132,5 @@ def _decide_to_roll(place: Place, x: Array, starts: Array, places: int) -> bool:
         return False
     if isinstance(x, Stored) and place.in_place(x.buffer):
         # If its old values turn out to be wanted, the step is compiled again without haste.
-        if place.haste:
-            place.graph.hastened = max(place.graph.hastened, Haste.SOME)
-        return bool(place.haste)
+        return place.hastens(Haste.SOME)
     return x.size <= places**2

@@ -138,7 +138,7 @@ def _while(call: Call, *initial: Array) -> list[Array]:
         arrays = call.run(body, arrays)
 
     if writes and go.constant:
-        call.graph.hastened = max(call.graph.hastened, Haste.SOME)
+        call.place.hastens(Haste.SOME)
     tables, call.graph.doing = [initial[k] for k in changing], call.op
     fixed = [
         x if k in changing else call.place.up_to_date(set_aside(call.place, x, tables), Haste.FULL)

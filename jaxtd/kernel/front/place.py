@@ -76,11 +76,16 @@ class Place:
         They may yet be dropped, or the old values be wanted. Then the step is compiled again.
         """
         pending = isinstance(array, Stored) and array.pending and array.buffer.writable
-        if not (pending and self.haste >= haste and array.size > SMALL):
+        if not (pending and array.size > SMALL and self.hastens(haste)):
             return array
         assert isinstance(array, Stored)
-        self.graph.hastened = max(self.graph.hastened, haste)
         return Stored(array.commit(), array.shape)
+
+    def hastens(self, haste: Haste) -> bool:
+        """Return whether so much haste is allowed, and if so note that it has been used."""
+        if self.haste >= haste:
+            self.graph.hastened = max(self.graph.hastened, haste)
+        return self.haste >= haste
 
     def under(self, condition: Node) -> Place:
         return dataclasses.replace(self, branches=self.branches | {condition})

@@ -55,6 +55,7 @@ class Lane:
     """The large leaves of the state that a step copies whole, and the user's line behind that."""
     preparation: list[Node]
     """What fills the prepared buffers before the first step. Each may read those before it."""
+    has_large_product: bool = False
 
     def is_scratch(self, buffer: Buffer) -> bool:
         """Return whether a step leaves nothing in a buffer for the next."""
@@ -177,6 +178,7 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
     buffers = [x for k, x in enumerate(graph.buffers) if k < given or x in used]
     preparation = _preparation(graph, set(used))
     traced = Lane(buffers, given, shapes, running, changes, effects, forwarded, copied, preparation)
+    traced.has_large_product = graph.has_large_product
     for schedule in (traced.step, *(Schedule([x]) for x in preparation)):
         _check_order(schedule)
     return traced

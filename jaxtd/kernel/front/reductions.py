@@ -1,12 +1,16 @@
 """Operations that combine many elements. They always go in index order."""
 
+import math
 from collections.abc import Sequence
 
 from jaxtd.kernel.front import elementwise
-from jaxtd.kernel.front.arrays import Array, Index
+from jaxtd.kernel.front.arrays import SMALL, Array, Index
 from jaxtd.kernel.front.interpreter import Call
 from jaxtd.kernel.front.place import fold_over
 from jaxtd.kernel.middle.nodes import Node
+
+LARGE_PRODUCT = 2**19
+"""From so many multiplications, XLA's library does a product of matrices several times faster."""
 
 
 def interleave(index: Sequence[Node], axes: Sequence[int], inserted: Sequence[Node]) -> Index:
@@ -41,7 +45,11 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
     b_axes = numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions
     extents = tuple(a.shape[axis] for axis in numbers.lhs_contracting_dimensions)
     batch_end, dtype = len(a_axes) - len(extents), call.op.dtype
-    a_end = len(a.shape) - len(extents)
+    a_end, shape = len(a.shape) - len(extents), call.op.shape
+    sides = [math.prod(x) for x in (shape[batch_end:a_end], shape[a_end:], extents)]
+    at_each_step = not (call.place.branches or (a.steady and b.steady))
+    if at_each_step and min(sides) >= SMALL and math.prod(sides) >= LARGE_PRODUCT:
+        call.graph.has_large_product = True
 
     def element(index: Index) -> Node:
         def take(within: Index, total: list[Node]) -> list[Node]:

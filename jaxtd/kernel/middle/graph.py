@@ -41,6 +41,8 @@ class Graph:
         """The loops around what is being made, outermost first."""
         self.keeping = False
         """Whether an array is being put in memory for reuse."""
+        self.has_large_product = False
+        """Whether each step multiplies matrices that a library would multiply faster."""
         self._tables: dict[Any, Buffer] = {}
         self._loops: dict[Any, Loop] = {}
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
