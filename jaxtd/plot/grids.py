@@ -35,8 +35,9 @@ def grid(env: Any, *, ax: Axes | None = None) -> Axes:
     for row, column in np.argwhere(plan.letters != ""):
         letter = literal(plan.letters[row, column])
         ax.text(column - 0.45, row - 0.45, letter, va="top", weight="bold", path_effects=halo)
-    ax.set(xticks=[], yticks=[])
+    ax.set_yticks([])
     ax.tick_params(length=0)
+    ax.set_xticks(list(plan.panels), list(map(literal, plan.panels.values())))
     if np.any(plan.wind):
         ax.set_xticks(range(columns), [str(strength) for strength in plan.wind])
         ax.set_xlabel("upward wind")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 import jax
@@ -26,6 +27,8 @@ class Layout:
     """Each action's direction, down and right."""
     places: np.ndarray
     """Each state's row and column."""
+    panels: dict[float, str] = dataclasses.field(default_factory=dict)
+    """What sets each panel apart, by its middle column, if there are several."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,7 +77,8 @@ def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
     if isinstance(env, td.envs.EstimatedMDP) and not np.isscalar(env.observations[0]):
         if shape is not None:
             raise ValueError("an estimate's observations give its grid, so leave out the shape")
-        return _from_model(env.model(), _observed_places(env.observations))
+        places, panels = _observed_places(env.observations)
+        return dataclasses.replace(_from_model(env.model(), places), panels=panels)
     if not isinstance(env, td.Env) or shape is None:
         raise TypeError(
             f"{type(env).__name__} has no grid: it must be a gridworld, such as the cliff or a map "
@@ -94,7 +98,7 @@ def _row_by_row(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(2, -1).T
 
 
-def _observed_places(observations: tuple[Any, ...]) -> np.ndarray:
+def _observed_places(observations: tuple[Any, ...]) -> tuple[np.ndarray, dict[float, str]]:
     """The two parts with the most values are the row and column. The rest choose a panel."""
     flat = [[x for leaf in jax.tree.leaves(seen) for x in np.ravel(leaf)] for seen in observations]
     parts = [np.unique(part, return_inverse=True) for part in zip(*flat, strict=False)]
@@ -103,15 +107,29 @@ def _observed_places(observations: tuple[Any, ...]) -> np.ndarray:
     if len(axes) == 2 and len(set(map(len, flat))) == 1:
         places = np.array([[row[k] for k in axes] for row in flat], int)
         places -= places.min(0)
-        rest = [which for k, (_, which) in enumerate(parts) if k not in axes]
-        panels = np.unique([np.zeros(len(flat)), *rest], axis=1, return_inverse=True)[1].ravel()
-        places[:, 1] += panels * (places[:, 1].max() + 2)
-        if panels.max() < MOST_PANELS and np.prod(places.max(0) + 1.0) <= MOST_CELLS:
-            return places
+        rest = [k for k, (values, _) in enumerate(parts) if k not in axes and len(values) > 1]
+        kinds = [np.zeros(len(flat)), *(parts[k][1] for k in rest)]
+        _, examples, panels = np.unique(kinds, axis=1, return_index=True, return_inverse=True)
+        last = places[:, 1].max()
+        places[:, 1] += panels.ravel() * (last + 2)
+        if len(examples) <= MOST_PANELS and np.prod(places.max(0) + 1.0) <= MOST_CELLS:
+            names = _part_names(observations[0])
+            labels = (", ".join(f"{names[k]} = {flat[i][k]}" for k in rest) for i in examples)
+            return places, {n * (last + 2) + last / 2: x for n, x in enumerate(labels) if x}
     raise TypeError(
         f"observations such as {observations[0]!r} make no grid. It takes a row and a column, "
         f"and any other parts may have {MOST_PANELS} values together"
     )
+
+
+def _part_names(observation: Any) -> list[str]:
+    """Return a name for each number, such as "key" in a dict, or "obs[2]" in a tuple."""
+    names = [
+        jax.tree_util.keystr(path) + "".join(f"[{i}]" for i in index)
+        for path, leaf in jax.tree.leaves_with_path(observation)
+        for index in np.ndindex(np.shape(leaf))
+    ]
+    return [re.sub(r"^obs\['(.*?)'\]", r"\1", f"obs{name}") for name in names]
 
 
 def _from_model(model: td.Model, places: np.ndarray) -> Layout:
