@@ -43,6 +43,7 @@ from .core import Update as Update
 from .core.grids import vary as vary
 from .core.grids import vary_together as vary_together
 from .core.model import Model as Model
+from .core.per_run import per_run as per_run
 from .envs.check import check_env as check_env
 from .runs.state import Episode as Episode
 from .runs.training import train as train
@@ -50,7 +51,6 @@ from .sweeps.api import sweep as sweep
 from .sweeps.errors import SweepError as SweepError
 from .sweeps.errors import SweepInterrupted as SweepInterrupted
 from .sweeps.loading import load as load
-from .sweeps.plan.settings import per_run as per_run
 from .sweeps.replays import replay as replay
 from .sweeps.results.combining import combine as combine
 from .sweeps.results.files import save as save

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtd.core import Env
 from jaxtd.core.fields import require_count, require_one_setting
 from jaxtd.core.model import Model
+from jaxtd.core.per_run import PerRun
 from jaxtd.core.tracing import afresh
 from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import (
@@ -74,7 +75,7 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
 
 
 def learned_value(
-    env: Env | Model,
+    env: Env | Model | PerRun,
     q: Any,
     epsilon: float = 0.0,
     gamma: float = 1.0,
@@ -86,9 +87,13 @@ def learned_value(
     Ties break uniformly. Episodes end at `max_episode_steps`, or else at the environment's time
     limit. With neither and gamma=1, the coordinate `never_ends` marks the policies that may go
     on for ever; if their loop costs anything, their value is −infinity.
+    With a `per_run`, each run's tables act in that run's environment.
     """
     import xarray as xr
 
+    if isinstance(env, PerRun):
+        options = {"epsilon": epsilon, "gamma": gamma, "max_episode_steps": max_episode_steps}
+        return _in_own_environments(env, q, options)
     gamma, epsilon = fraction("gamma", gamma), fraction("epsilon", epsilon)
     dynamics, limit = Dynamics(env), max_episode_steps
     if limit is None and isinstance(env, Env):
@@ -110,6 +115,18 @@ def learned_value(
     runs = q.isel(state=0, action=0, drop=True)
     result = xr.DataArray(values.reshape(runs.shape), runs.coords, runs.dims, "learned_value")
     return result.assign_coords(never_ends=(runs.dims, endless.reshape(runs.shape)))
+
+
+def _in_own_environments(envs: PerRun, q: Any, options: dict[str, Any]) -> "xr.DataArray":
+    import xarray as xr
+
+    if "run" not in getattr(q, "coords", ()):
+        raise ValueError("with per_run, q needs the coordinate run, as a sweep's ds.q has")
+    if "run" not in q.dims:
+        return learned_value(envs.make_once(q.run.item()), q, **options)
+    each = [_in_own_environments(envs, one, options) for one in q.transpose("run", ...)]
+    joined = xr.concat(each, "run", coords=["never_ends"], compat="override")
+    return joined.transpose(*(dim for dim in q.dims if dim in joined.dims))
 
 
 def _start_values(

@@ -199,6 +199,18 @@ def test_learned_value_splits_ties_evenly(epsilon, gamma):
         assert values[index] == pytest.approx(dense_values(m, policy, gamma)[0])
 
 
+def test_learned_value_puts_each_run_in_its_own_environment():
+    envs = td.per_run(lambda run: td.envs.TabularMDP(deterministic([(END, run), (0, -1)])))
+    tables = np.reshape([[1, 0], [0, 1], [1, 0], [1, 0]], (2, 2, 1, 2))
+    q = xr.DataArray(tables, {"run": [7, 3]}, ("alpha", "run", "state", "action"))
+    values = learned_value(envs, q)
+    np.testing.assert_array_equal(values, [[7, -np.inf], [7, 3]])
+    np.testing.assert_array_equal(values.never_ends, [[0, 1], [0, 0]])
+    assert learned_value(envs, q.sel(run=3)).identical(values.sel(run=3))
+    with pytest.raises(ValueError, match="coordinate run"):
+        learned_value(envs, tables)
+
+
 def test_learned_value_marks_each_run_that_loops():
     m = deterministic([(END, -3), (0, -1), (0, 0), (0, 1)])
     values = learned_value(m, np.vstack([np.eye(4), [0, 1, 0, 1], [np.nan] * 4])[:, None])

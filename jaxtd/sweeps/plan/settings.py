@@ -10,31 +10,10 @@ import numpy as np
 
 from jaxtd.core import Agent, Env
 from jaxtd.core.grids import Column, Vary, grids_in, substitute
+from jaxtd.core.per_run import PerRun
 from jaxtd.runs.blueprint import require_components
 from jaxtd.sweeps.plan.axes import axes_in, clash, coordinates_in, with_names
 from jaxtd.sweeps.results.coverage import union
-
-
-@dataclasses.dataclass(frozen=True)
-class PerRun:
-    """An environment for each run. Made by `per_run`."""
-
-    make: Callable[[int], Env]
-
-    @functools.cached_property
-    def make_once(self) -> Callable[[int], Env]:
-        """Every agent must meet the same environment, even if `make` draws it at random."""
-        return functools.cache(self.make)
-
-
-def per_run(make: Callable[[int], Env]) -> Any:
-    """Put the run with id r in the environment `make(r)`.
-
-    Intervals over runs then cover the choice of environment too, and agents stay paired.
-    """
-    if not callable(make):
-        raise TypeError(f"per_run takes a function from a run's id to a td.Env, not {make!r}")
-    return PerRun(make)
 
 
 @dataclasses.dataclass(frozen=True)
