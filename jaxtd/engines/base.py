@@ -78,7 +78,9 @@ class Engine(abc.ABC):
     batch_runs: int
     """The most runs that are worth putting in one batch."""
     batch_bytes: int
-    """The most state to put in one batch, unless `lanes` runs need more."""
+    """The most memory to give one batch, unless `lanes` runs need more."""
+    working_bytes = 0
+    """What each run of a batch takes beside its state, for the arrays that it computes."""
 
     @abc.abstractmethod
     def batch(self, shared: Any, inputs: Any, state: Any | None = None) -> Batch:

@@ -22,9 +22,6 @@ from jaxtd.kernel.front.program import Lane, trace_loop, trace_map
 from jaxtd.system.cores import usable_cores
 
 SLICE_SECONDS = 0.02
-MOST_BATCH_RUNS = 8192
-MOST_WORKING_BYTES = 2**26
-"""What a batch may take beside its state, for scratch space and prepared arrays."""
 WORTH_COMPILING_SECONDS = 0.1
 """A width is compiled and audited once others, standing in, have lost as long as that takes."""
 
@@ -33,6 +30,7 @@ class KernelEngine(CompiledEngine):
     """A program as machine code for a processor."""
 
     device = "cpu"
+    batch_runs = 8192
     batch_bytes = 2**23
 
     def __init__(self, program: Program, cpu: Cpu) -> None:
@@ -43,8 +41,7 @@ class KernelEngine(CompiledEngine):
         self.loop = CpuKernel(trace_loop(program.running, program.step, *given, self.state), cpu)
         self.run_bytes = size_in_bytes((program.inputs, self.state))
         self.lanes = self.loop.widths[-1]
-        working = max(self.start.traced.working_bytes(), self.loop.traced.working_bytes(), 1)
-        self.batch_runs = min(MOST_BATCH_RUNS, max(MOST_WORKING_BYTES // working, self.lanes))
+        self.working_bytes = max(x.traced.working_bytes() for x in (self.start, self.loop))
         self.ticks_per_slice = FIRST_TICKS
         self.misfit_seconds: dict[int, float] = collections.defaultdict(float)
         self._trusted: dict[int, bool] = {}

@@ -36,7 +36,7 @@ class CudaEngine(CompiledEngine):
 
     def __init__(self, spare: KernelEngine, cards: Sequence[Card]) -> None:
         super().__init__()
-        self.spare, self.cards = spare, tuple(cards)
+        self.spare, self.cards, self.working_bytes = spare, tuple(cards), spare.working_bytes
         self.device = device_name(card.model for card in cards)
         self.start = GpuKernel(spare.start.traced, stages_tables=False)
         self.loop = GpuKernel(spare.loop.traced)

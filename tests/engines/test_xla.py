@@ -165,11 +165,22 @@ def test_auto_takes_the_kernel_and_engines_are_kept():
     assert choose(program, WORK, engine="xla", device="cpu").workers == usable_cores()
 
 
-@pytest.mark.parametrize(("side", "name"), [(96, "xla"), (72, "kernel")])
-def test_auto_leaves_large_products_of_matrices_to_xla(side, name):
+@pytest.mark.parametrize(
+    ("side", "step", "name"),
+    [
+        (96, lambda x: x @ x.T + 1, "xla"),
+        (72, lambda x: x @ x.T + 1, "kernel"),
+        (
+            96,
+            lambda x: x + jax.lax.fori_loop(0, 17, lambda _, m: m @ m, jnp.eye(96, dtype=int)),
+            "kernel",
+        ),
+    ],
+)
+def test_auto_leaves_to_xla_a_large_product_of_matrices_at_each_step(side, step, name):
     program = Program(
         lambda _, first: jnp.full((side, side), first), lambda limit, _, x: x[0, 0] < limit,
-        lambda _, __, x: x @ x.T + 1, lambda *x: x[2][0, 0], INTEGER, INTEGER,
+        lambda _, __, x: step(x), lambda *x: x[2][0, 0], INTEGER, INTEGER,
     )  # fmt: skip
     assert choose(program, WORK).name == name
     assert choose(program, WORK, engine="kernel").name == "kernel"

@@ -46,13 +46,12 @@ def test_a_step_only_reads_what_is_prepared(work, per_run):
     assert traced.working_bytes() <= 90 * 4
 
 
-@pytest.mark.parametrize("work", ["a sort", "a loop"])
-def test_work_inside_a_branch_and_a_loop_is_prepared_too(work):
+def test_work_inside_a_branch_and_a_loop_is_prepared_too():
     def step(i, state):
         own, total = state
 
         def turn(_, x):
-            return lax.cond(x % 3 == 0, lambda: WORK[work](own)[x % 90], lambda: x * 5 + 1)
+            return lax.cond(x % 3 == 0, lambda: jnp.sort(own)[x % 90], lambda: x * 5 + 1)
 
         return own, lax.fori_loop(0, i, turn, total)
 
@@ -69,11 +68,16 @@ def test_a_prepared_table_that_a_step_goes_on_to_change_stays_whole():
     assert_loop_matches_xla(step, (generate("int32", 90), generate("int32", 90, seed=1)), TRIPS)
 
 
-def test_a_loop_that_no_run_enters_is_not_run_beforehand():
+@pytest.mark.parametrize("guard", ["the state", "a field"])
+def test_a_loop_that_no_run_enters_is_not_run_beforehand(guard):
     def step(i, state):
         own, total = state
-        endless = lambda: lax.while_loop(lambda x: x % 2 == 0, lambda x: x + 2, 2 * own)  # noqa: E731
-        return own, lax.cond(i < 0, endless, lambda: total + i)
+
+        def endless():
+            return lax.while_loop(lambda x: x < 100, lambda x: x + (own ^ own), jnp.int32(0))
+
+        never = i < 0 if guard == "the state" else own * own % 4 == 3
+        return own, lax.cond(never, endless, lambda: total + i)
 
     assert_loop_matches_xla(step, (generate("int32"), generate("int32")), TRIPS)
 

@@ -1,5 +1,11 @@
+import jax
+import jax.numpy as jnp
 import pytest
 
+import jaxtd as td
+from jaxtd.sweeps.execute.plan import Plan
+from jaxtd.sweeps.plan.jobs import make_jobs
+from jaxtd.sweeps.plan.request import parse_request
 from jaxtd.system import memory
 
 GB = 10**9
@@ -45,3 +51,21 @@ def test_a_slurm_jobs_limit(job, monkeypatch):
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     with pytest.raises(ValueError, match="in this Slurm job"):
         memory.require_memory(70_000_000, "")
+
+
+class Sorting(td.Env):
+    """Its state is one number, and each step sorts 64 KB."""
+
+    num_states, num_actions = 2, 2
+
+    def reset(self, key):
+        return 0
+
+    def step(self, state, action, key):
+        return td.Step(state, jnp.sort(jax.random.uniform(key, (2**14,)))[9], True)
+
+
+def test_blocks_leave_room_for_what_a_step_computes():
+    request = parse_request(Sorting(), td.QLearning(alpha=0.5), episodes=1, runs=20_000)
+    plan = Plan.make(request, make_jobs(request), "kernel", "cpu")
+    assert 20_000 / plan.partition()[0] * 2**16 <= plan.engines[0].batch_bytes

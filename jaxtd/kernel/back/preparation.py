@@ -19,7 +19,7 @@ from jaxtd.kernel.middle.schedule import Schedule
 
 HEADER = "define void @kernel(ptr noalias %buffers, i32 %count) nounwind"
 
-Filled = dict[Buffer, np.ndarray]
+Contents = dict[Buffer, np.ndarray]
 
 
 class Preparation:
@@ -33,14 +33,14 @@ class Preparation:
                 text = self._source(cpu)
             self._code = MachineCode(text, cpu, None, ctypes.c_void_p, ctypes.c_int32)
 
-    def for_runs(self, count: int, own: Sequence[Any]) -> Callable[[Sequence[Any]], Filled]:
+    def for_runs(self, count: int, own: Sequence[Any]) -> Callable[[Sequence[Any]], Contents]:
         """Return a function from the shared leaves to the buffers that they make out of date.
 
         `own` are the leaves of the runs' inputs and state.
         """
         last: list[Any] | None = None
 
-        def renewed(shared: Sequence[Any]) -> Filled:
+        def renewed(shared: Sequence[Any]) -> Contents:
             nonlocal last
             pairs = zip(self._traced.buffers, [*shared, *own], strict=False)
             given = {buffer: leaf for buffer, leaf in pairs if buffer in self._buffers}
@@ -51,7 +51,7 @@ class Preparation:
 
         return renewed
 
-    def _fill(self, given: dict[Buffer, Any], count: int) -> Filled:
+    def _fill(self, given: dict[Buffer, Any], count: int) -> Contents:
         arrays = {x: np.ascontiguousarray(leaf, x.dtype) for x, leaf in given.items()}
         for x in self._buffers:
             if x not in given:

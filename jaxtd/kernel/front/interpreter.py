@@ -10,7 +10,7 @@ from jaxtd.kernel.front.arrays import Array, Index, computed, scalar
 from jaxtd.kernel.front.place import Place
 from jaxtd.kernel.front.reuse import watch
 from jaxtd.kernel.front.stablehlo import Operation, Region
-from jaxtd.kernel.front.steady import settled
+from jaxtd.kernel.front.steady import settle
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Node
 
@@ -73,7 +73,7 @@ def interpret(
 
 def _apply(call: Call, operands: list[Array]) -> list[Array]:
     op, steady = call.op, all(x.steady for x in operands)
-    if steady and (op.name not in CONTROL or _counts_up(op)):
+    if steady and op.name not in CONTROL:
         call.place = Place(call.graph, call.place.protected)
     made = call.rules[op.name](call, *operands)
     results = [made] if isinstance(made, Array) else list(made)
@@ -83,19 +83,4 @@ def _apply(call: Call, operands: list[Array]) -> list[Array]:
         if result.maker is None and result.size > 1:
             result.maker = op
             watch(result, call.place)
-    return list(map(settled, results)) if steady else results
-
-
-def _counts_up(op: Operation) -> bool:
-    """Return whether this is a loop as `scan` and `fori_loop` make them, which ends."""
-    if op.name != "while":
-        return False
-    test, body = op.regions
-    limits = [x for x in test.operations if x.results == test.results and x.name == "compare"]
-    sums = {x.results[0]: x.operands[0] for x in body.operations if x.name == "add"}
-    return any(
-        x.operands[0] == tested and sums.get(new) == old and "LT" in x.text("comparison_direction")
-        for x in limits
-        for tested, old, new in zip(test.arguments, body.arguments, body.results, strict=True)
-        if str(old.type) in ("tensor<i32>", "tensor<i64>")
-    )
+    return list(map(settle, results)) if steady else results

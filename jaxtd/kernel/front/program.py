@@ -19,7 +19,7 @@ from jaxtd.kernel.front.interpreter import interpret
 from jaxtd.kernel.front.operations import OPERATIONS
 from jaxtd.kernel.front.place import Haste, Place
 from jaxtd.kernel.front.stablehlo import DTYPES, Module
-from jaxtd.kernel.front.steady import settled
+from jaxtd.kernel.front.steady import settle
 from jaxtd.kernel.middle.graph import Graph
 from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of, buffers_in, everything, walk
 from jaxtd.kernel.middle.schedule import Schedule, schedule_of
@@ -56,10 +56,11 @@ class Lane:
     preparation: list[Node]
     """What fills the prepared buffers before the first step. Each may read those before it."""
     has_large_product: bool = False
+    """Whether each step multiplies matrices that a library would multiply faster."""
 
     def is_scratch(self, buffer: Buffer) -> bool:
         """Return whether a step leaves nothing in a buffer for the next."""
-        return buffer.writable and not buffer.changes
+        return buffer.writable and not buffer.varies
 
     def working_bytes(self) -> int:
         """Return what each run needs beside the arrays that the caller provides."""
@@ -138,18 +139,18 @@ def _trace(traced: Any, shared: Any, inputs: Any, state: Any, once: bool) -> Lan
 def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, place: Place) -> Lane:
     graph = place.graph
     main = module.function("main")
-    shared = [_given(graph, leaf, per_run=False, changes=False) for leaf in leaves[0]]
+    shared = [_given(graph, leaf, per_run=False, varies=False) for leaf in leaves[0]]
     # With only one step, nothing is gained by preparing a run for it.
-    inputs = [_given(graph, leaf, per_run=True, changes=once) for leaf in leaves[1]]
+    inputs = [_given(graph, leaf, per_run=True, varies=once) for leaf in leaves[1]]
     state = [
-        _given(graph, leaf, per_run=True, changes=once or main.results[k] != main.arguments[k])
+        _given(graph, leaf, per_run=True, varies=once or main.results[k] != main.arguments[k])
         for k, leaf in enumerate(leaves[2], -len(leaves[2]))
     ]
     for table in state:
         if isinstance(table, Stored):
-            table.buffer.writable = table.buffer.changes
+            table.buffer.writable = table.buffer.varies
     given = len(graph.buffers)
-    constants = [settled(constant_array(graph, data)) for data in module.constants]
+    constants = [settle(constant_array(graph, data)) for data in module.constants]
     arguments = [*constants, *shared, *inputs, *([] if once else state)]
     if len(arguments) != len(main.arguments):
         raise Unsupported("a function with side effects, such as printing or a callback")
@@ -178,7 +179,7 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
     buffers = [x for k, x in enumerate(graph.buffers) if k < given or x in used]
     preparation = _preparation(graph, set(used))
     traced = Lane(buffers, given, shapes, running, changes, effects, forwarded, copied, preparation)
-    traced.has_large_product = graph.has_large_product
+    traced.has_large_product = not graph.large_products.isdisjoint(everything(roots))
     for schedule in (traced.step, *(Schedule([x]) for x in preparation)):
         _check_order(schedule)
     return traced
@@ -208,11 +209,11 @@ def _copied(
     }
 
 
-def _given(graph: Graph, leaf: Any, per_run: bool, changes: bool) -> Array:
+def _given(graph: Graph, leaf: Any, per_run: bool, varies: bool) -> Array:
     buffer = graph.buffer(leaf.shape, leaf.dtype, per_run)
-    buffer.source, buffer.changes = len(graph.buffers) - 1, changes
+    buffer.source, buffer.varies = len(graph.buffers) - 1, varies
     array = held_in(graph, buffer)
-    array.steady = not changes
+    array.steady = not varies
     return array
 
 

@@ -47,9 +47,7 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
     batch_end, dtype = len(a_axes) - len(extents), call.op.dtype
     a_end, shape = len(a.shape) - len(extents), call.op.shape
     sides = [math.prod(x) for x in (shape[batch_end:a_end], shape[a_end:], extents)]
-    at_each_step = not (call.place.branches or (a.steady and b.steady))
-    if at_each_step and min(sides) >= SMALL and math.prod(sides) >= LARGE_PRODUCT:
-        call.graph.has_large_product = True
+    large = min(sides) >= SMALL and math.prod(sides) >= LARGE_PRODUCT
 
     def element(index: Index) -> Node:
         def take(within: Index, total: list[Node]) -> list[Node]:
@@ -58,6 +56,9 @@ def dot_general(call: Call, a: Array, b: Array) -> Array:
             right = b.at(interleave(index[a_end:], b_axes, paired))
             return [elementwise.add_product(total[0], left, right)]
 
-        return fold_over(call.graph, extents, [call.graph.constant(0, dtype)], take, flat=True)[0]
+        total = fold_over(call.graph, extents, [call.graph.constant(0, dtype)], take, flat=True)[0]
+        if large and not (call.place.branches or (a.steady and b.steady)):
+            call.graph.large_products.add(total)
+        return total
 
     return call.result(element)

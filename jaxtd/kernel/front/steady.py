@@ -3,24 +3,24 @@
 from jaxtd.kernel.front.arrays import Array, Filled, Scalars, Stored, held_in
 from jaxtd.kernel.front.fills import keep
 from jaxtd.kernel.front.place import Place
-from jaxtd.kernel.middle.nodes import INDEX, Buffer, Node, buffer_of, walk
+from jaxtd.kernel.middle.nodes import INDEX, Node, buffer_of, buffers_in, walk
 from jaxtd.kernel.middle.schedule import COSTS
 
-COSTLY = COSTS["load"] + 4
-"""The cost of an element that is worth loading instead."""
+WORTH_LOADING = COSTS["load"] + 4
+"""The cost above which an element is better loaded than computed."""
 MOST_SHARED, MOST_PER_RUN = 2**18, 2**10
 """In a larger array, only the elements that are read are computed, unless all are in any case."""
 
 
-def settled(array: Array) -> Array:
+def settle(array: Array) -> Array:
     """Return what was made from steady arrays: marked if it is steady too, prepared if costly."""
     if array.steady:
         return array
     samples = _samples(array)
-    if any(x.loops for x in samples) or any(x.changes for x in _sources(samples)):
+    if any(x.loops for x in samples) or any(x.varies for x in buffers_in(samples)):
         return array
     array.steady = True
-    costly = sum(map(_cost, walk(samples))) > COSTLY * len(samples)
+    costly = sum(map(_cost, walk(samples))) > WORTH_LOADING * len(samples)
     fits = array.size <= (MOST_PER_RUN if _is_per_run(samples) else MOST_SHARED)
     worthwhile = costly and (fits or isinstance(array, Stored)) and not isinstance(array, Filled)
     return prepared(array) if worthwhile else array
@@ -57,10 +57,6 @@ def _cost(node: Node) -> int:
     return 0 if at_hand else COSTS.get(node.op, 1)
 
 
-def _sources(nodes: list[Node]) -> set[Buffer]:
-    return {buffer_of(x) for x in walk(nodes) if x.op in ("input", "memory")}
-
-
 def _is_per_run(nodes: list[Node]) -> bool:
-    """Scratch space does not count, since it holds only what the other sources give."""
-    return any(x.per_run and not x.writable for x in _sources(nodes))
+    """Scratch space does not count, since it holds only what the other buffers give."""
+    return any(x.per_run and not x.writable for x in buffers_in(nodes))

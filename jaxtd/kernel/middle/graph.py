@@ -41,8 +41,8 @@ class Graph:
         """The loops around what is being made, outermost first."""
         self.keeping = False
         """Whether an array is being put in memory for reuse."""
-        self.has_large_product = False
-        """Whether each step multiplies matrices that a library would multiply faster."""
+        self.large_products: set[Node] = set()
+        """Elements of products of large matrices, outside all branches."""
         self._tables: dict[Any, Buffer] = {}
         self._loops: dict[Any, Loop] = {}
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)

@@ -30,7 +30,7 @@ class Buffer:
     """The contents, if they are a constant of the program."""
     writable: bool = False
     """Whether a step may change it: only the state and scratch space."""
-    changes: bool = False
+    varies: bool = False
     """Whether it may hold something else at each step, as the state does."""
     source: Any = None
     """Its number among the arrays that the caller gives, or what scratch space was made for."""

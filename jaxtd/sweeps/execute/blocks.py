@@ -39,18 +39,19 @@ class Problem(NamedTuple):
 
 def count_blocks(request: Request, job: Job, engine: Engine, hosts: int) -> int:
     """Return how many blocks to cut a job into: few, yet the same number for each worker."""
+    run_bytes = job.run_bytes + engine.working_bytes
     if request.recorder.reduce:
         # Rounding in the moments depends on the cuts, so these must not depend on the machine.
-        workers, lanes, most_runs, most_bytes = 16, 32, 2048, 2**25
+        workers, lanes, most_runs = 16, 32, min(2048, 2**25 // job.run_bytes)
     else:
         workers, lanes = engine.workers * hosts, engine.lanes
-        most_runs, most_bytes = engine.batch_runs, engine.batch_bytes
-    runs, largest = job.footprint.size, max(min(most_runs, most_bytes // job.run_bytes), lanes)
+        most_runs = min(engine.batch_runs, engine.batch_bytes // run_bytes)
+    runs, largest = job.footprint.size, max(most_runs, lanes)
     rounds = -(-runs // (largest * workers))
     # Even a few runs gain from another worker, since narrower code takes each step sooner.
     count = min(rounds * workers, -(-runs // lanes) if request.recorder.reduce else runs)
     at_once = (-(-runs // count) + 1) * min(engine.workers, count)
-    require_memory(at_once * job.run_bytes, "Use fewer runs", "the state of the runs under way")
+    require_memory(at_once * run_bytes, "Use fewer runs", "the state of the runs under way")
     return count
 
 

@@ -56,4 +56,4 @@ def _swept_bytes(traced: Lane) -> int:
     """Return the size of the tables that every step rewrites whole."""
     loops = [x.detail for x in traced.step.nodes if x.op == "loop" and x.args[0].constant]
     tables = (x for loop in loops if loop.count for x in loop.carried if x.dtype == MEMORY)
-    return sum(x.bytes for x in set(map(buffer_of, tables)) if x.changes)
+    return sum(x.bytes for x in set(map(buffer_of, tables)) if x.varies)
