@@ -8,9 +8,9 @@ from jax import lax
 from kernel_harness import ROWS, assert_loop_matches_xla, generate, shapes_of
 
 from jaxtd.kernel.back.cpu.kernel import CpuKernel
-from jaxtd.kernel.back.cpu.rows import Rows, with_spare_row
+from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
 from jaxtd.kernel.back.host import host_cpu
-from jaxtd.kernel.front.program import trace_loop
+from jaxtd.kernel.front.program import trace_loop, trace_map
 from jaxtd.kernel.middle.nodes import everything
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
@@ -97,3 +97,14 @@ def test_other_shared_values_are_prepared_anew():
         rows.run((np.int32(limit), table), np.arange(3), 99, 1)
     twice = TABLE.cumsum().cumsum()
     np.testing.assert_array_equal(rows.state()[1], own * (twice[5] + twice[6] - 3 * twice[7]))
+
+
+def test_a_shared_table_that_is_changed_in_place_is_seen_by_the_next_batch():
+    table, own = TABLE.copy(), np.int32([80])
+    like = jax.ShapeDtypeStruct(table.shape, table.dtype)
+    kernel = CpuKernel(trace_map(lambda x, i: jnp.cumsum(x)[i], like, shapes_of(own)), host_cpu())
+    for change in (0, 0, 5):
+        table[0] += change
+        rows = map_rows(kernel, table, with_spare_row(own, shapes_of(own)))
+        assert rows.state()[1] == [table[:81].sum()]
+    assert kernel.traced.preparation

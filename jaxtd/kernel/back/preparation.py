@@ -18,6 +18,7 @@ from jaxtd.kernel.middle.nodes import Buffer, Node, buffer_of, buffers_in
 from jaxtd.kernel.middle.schedule import Schedule
 
 HEADER = "define void @kernel(ptr noalias %buffers, i32 %count) nounwind"
+"""It prepares so many runs, or with a count of 0 what they share."""
 
 Contents = dict[Buffer, np.ndarray]
 
@@ -28,6 +29,8 @@ class Preparation:
     def __init__(self, traced: Lane, cpu: Cpu) -> None:
         self._traced, self._buffers = traced, list(buffers_in(traced.preparation))
         self._results = [x for x in map(buffer_of, traced.preparation) if x in traced.buffers]
+        self._shared: tuple[Any, Contents] = None, {}
+        """The bytes of the latest shared leaves, and what was made from them."""
         if self._results:
             with deep_recursion():
                 text = self._source(cpu)
@@ -53,13 +56,22 @@ class Preparation:
 
     def _fill(self, given: dict[Buffer, Any], count: int) -> Contents:
         arrays = {x: np.ascontiguousarray(leaf, x.dtype) for x, leaf in given.items()}
+        key = [array.tobytes() for x, array in arrays.items() if not x.per_run]
         for x in self._buffers:
             if x not in given:
                 rows = count if self._has_rows(x) else 1
                 arrays[x] = np.zeros((rows, x.size), x.dtype) if x.data is None else x.data
+        latest, made = self._shared
+        if key != latest:
+            self._run(arrays, 0)
+            made = {x: array for x, array in arrays.items() if not (x.per_run or x in given)}
+            self._shared = key, made
+        self._run(arrays := arrays | made, count)
+        return {x: arrays[x] for x in self._results}
+
+    def _run(self, arrays: Contents, count: int) -> None:
         pointers = np.array([arrays[x].ctypes.data for x in self._buffers], np.uintp)
         self._code(pointers.ctypes.data, count)
-        return {x: arrays[x] for x in self._results}
 
     def _has_rows(self, buffer: Buffer) -> bool:
         """Runs are prepared one after another, so they share what no step will read."""
@@ -88,8 +100,9 @@ class Preparation:
                 if buffer_of(version).per_run == per_run:
                     emitter(target, seats, Schedule([version])).run([])
 
-        fill(per_run=False)
-        with code.counting("%count") as row:
+        with code.when(code.value("icmp eq i32 %count, 0")):
+            fill(per_run=False)
+        with code.when(code.value("icmp ne i32 %count, 0")), code.counting("%count") as row:
             for x in filter(self._has_rows, self._buffers):
                 whole = f"[{x.size} x {scalar_type(x.dtype)}]"
                 bases[x] = code.element(whole, bases[x], row, "i32")
