@@ -83,6 +83,7 @@ class Recut:
         self.engine, self.name, self.batch_bytes = engine, engine.name, engine.batch_bytes
         self.workers, self.batch_runs, self.lanes = workers, batch_runs, 1
         self.device, self.spare, self.on_advance = engine.device, engine.spare, on_advance
+        self.working_bytes = engine.working_bytes
 
     def batch(self, *arguments):
         batch = self.engine.batch(*arguments)
