@@ -68,6 +68,11 @@ class Function:
         """Return the address of pointer[index]."""
         return self.value(f"getelementptr {type_}, ptr {pointer}, {index_type} {index}")
 
+    def entry(self, type_: str, first: str, position: str, offset: int) -> str:
+        """Return the address of first[position + offset], for an i32 that is not negative."""
+        wide = self.value(f"zext i32 {position} to i64")
+        return self.element(type_, self.element(type_, first, wide), str(offset))
+
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
 

@@ -87,8 +87,7 @@ class Preparation:
         }
 
         def address(buffer: Buffer, position: str, offset: int) -> str:
-            type_, wide = scalar_type(buffer.dtype), code.value(f"zext i32 {position} to i64")
-            return code.element(type_, code.element(type_, bases[buffer], wide), str(offset))
+            return code.entry(scalar_type(buffer.dtype), bases[buffer], position, offset)
 
         def leaf(node: Node) -> Value:
             return lanes.get(address(node.detail[0], "0", node.detail[1]), node.dtype)

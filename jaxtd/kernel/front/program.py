@@ -179,7 +179,8 @@ def _build(module: Module, leaves: list[list[Any]], shapes: Any, once: bool, pla
     buffers = [x for k, x in enumerate(graph.buffers) if k < given or x in used]
     preparation = _preparation(graph, set(used))
     traced = Lane(buffers, given, shapes, running, changes, effects, forwarded, copied, preparation)
-    traced.has_large_product = not graph.large_products.isdisjoint(everything(roots))
+    if graph.large_products:
+        traced.has_large_product = not graph.large_products.isdisjoint(everything(roots))
     for schedule in (traced.step, *(Schedule([x]) for x in preparation)):
         _check_order(schedule)
     return traced

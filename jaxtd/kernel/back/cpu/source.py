@@ -202,10 +202,7 @@ class _Driver:
         self.lanes.put(self.held[node], node.dtype, value)
 
     def _address(self, buffer: Buffer, position: str, offset: int) -> str:
-        type_, wide = scalar_type(buffer.dtype), self.code.value(f"zext i32 {position} to i64")
-        return self.code.element(
-            type_, self.code.element(type_, self.bases[buffer], wide), str(offset)
-        )
+        return self.code.entry(scalar_type(buffer.dtype), self.bases[buffer], position, offset)
 
     def _any(self, bits: str) -> str:
         return self.code.value(f"icmp ne i64 {bits}, 0")

@@ -104,14 +104,10 @@ class _Thread:
         if buffer not in self.columns:
             return self._in_row(buffer, position, offset)
         every_thread = f"[{THREADS} x {scalar_type(buffer.dtype)}]"
-        return self._element(every_thread, self.columns[buffer], position, offset)
+        return self.code.entry(every_thread, self.columns[buffer], position, offset)
 
     def _in_row(self, buffer: Buffer, position: str, offset: int) -> str:
-        return self._element(scalar_type(buffer.dtype), self.rows[buffer], position, offset)
-
-    def _element(self, type_: str, first: str, position: str, offset: int) -> str:
-        wide = self.code.value(f"zext i32 {position} to i64")
-        return self.code.element(type_, self.code.element(type_, first, wide), str(offset))
+        return self.code.entry(scalar_type(buffer.dtype), self.rows[buffer], position, offset)
 
     def _row(self, number: int, buffer: Buffer, row: str) -> str:
         whole = f"[{buffer.size} x {scalar_type(buffer.dtype)}]"
