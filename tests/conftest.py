@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 
 import pytest
@@ -12,6 +13,23 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 # Tracing makes millions of objects that last, and the collector would keep going over them.
 gc.set_threshold(100_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run the slow cases too")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive"):
+        config.hook.pytest_deselected(items=[x for x in items if not is_routine(x)])
+        items[:] = filter(is_routine, items)
+
+
+def is_routine(item):
+    if item.get_closest_marker("exhaustive"):
+        return False
+    sample = item.get_closest_marker("routine")
+    return sample is None or bool(re.search(sample.args[0], item.callspec.id))
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -31,12 +31,14 @@ def test_example_passes_the_check(example):
     td.check_env(example(), steps=30_000)
 
 
+@pytest.mark.routine("Blackjack|Gambler|MountainCar|TicTacToe")
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_example_passes_the_kernels_audit(example):
     ds = td.sweep(example(), td.Sarsa(alpha=0.5, epsilon=0.25), steps=200, runs=16, record="q")
     assert ds.attrs["engine"] == "kernel"
 
 
+@pytest.mark.routine("Inventory")
 @pytest.mark.parametrize("example", [Inventory, MountainCar, ServerQueue, TicTacToe])
 def test_kernel_agrees_with_xla(example):
     agent = td.Sarsa(alpha=0.5, epsilon=0.25)

@@ -17,6 +17,7 @@ CASES = [
 ]
 
 
+@pytest.mark.routine("walk")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.problem)
 def test_results_agree(case):
     ours, _ = case.with_jaxtd("auto")
@@ -26,6 +27,7 @@ def test_results_agree(case):
     assert agree(ours, slower.with_numba()[0]) is False
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "case",
     [Workload("Dyna", "cliff", 1_000), Workload("Spread", None, 1_000)],
@@ -37,6 +39,7 @@ def test_workloads_agree(case):
     assert agree(ours, case.scaled(1.3).with_numba()[0]) is False
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "case, slower",
     [

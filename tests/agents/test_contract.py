@@ -23,6 +23,7 @@ SETTINGS = {"alpha": td.vary([0, 0.02]), "gamma": 0.5, "initial_value": 1.0}
 # Planning with the latest outcome alone is biased in a world as random as this.
 OWN = {td.DynaQ: {"planning_steps": 1}, td.MaxminQLearning: {"tables": 2}}
 OWN |= dict.fromkeys([td.DifferentialSarsa, td.DifferentialQLearning], {"gamma": 1.0})
+some_on_xla = pytest.mark.routine("kernel|^(Sarsa|MonteCarlo|TDLambda)-xla")
 
 
 @pytest.fixture(scope="module", params=[*BUILT_IN, QSigma, SarsaLambda, DynaQ])
@@ -48,22 +49,26 @@ def ds(request, kind):
     return sweep(kind, request.param)
 
 
+@some_on_xla
 def test_a_step_size_of_zero_learns_nothing(kind, ds):
     start = np.where(LEGAL, 1, np.nan) if kind.table == "q" else 1
     np.testing.assert_array_equal(*np.broadcast_arrays(ds[kind.table].sel(alpha=0), start))
 
 
+@some_on_xla
 def test_every_legal_entry_is_learned(kind, ds):
     touched = (abs(ds[kind.table].sel(alpha=0.02) - 1) > 0).any("run")
     np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
 
 
+@some_on_xla
 def test_illegal_entries_are_never_touched(kind, ds):
     """The result's NaN would hide that, so this reads the table as the agent holds it."""
     touched = (ds.held.sel(alpha=0.02) != 1).any(["run", "step"])
     np.testing.assert_array_equal(touched, LEGAL if kind.table == "q" else True)
 
 
+@some_on_xla
 def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
     learned = ds[kind.table].sel(alpha=0.02).mean("run").values
     if kind.table == "v":
@@ -81,6 +86,7 @@ def test_it_approaches_the_exact_values_despite_a_time_limit(kind, ds):
     )
 
 
+@some_on_xla
 def test_a_run_depends_on_its_number_alone(kind, ds):
     shifted = sweep(kind, ds.attrs["engine"], runs=range(11, 27))[kind.table]
     shared = {"run": slice(11, 15)}

@@ -85,6 +85,7 @@ TRACES = {
 }
 
 
+@pytest.mark.routine("(off policy|^Sarsa|backup)-kernel|^TD-xla")
 @both_engines
 @pytest.mark.parametrize("case", N_STEP)
 def test_n_step_methods(case, engine):
@@ -92,6 +93,7 @@ def test_n_step_methods(case, engine):
     check(agent, box.n_step, "n", engine, **rule)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize("case", TRACES)
 def test_traces(case, engine):
@@ -99,6 +101,7 @@ def test_traces(case, engine):
     check(agent, box.traces, "lam", engine, **rule)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize(
     "kind, fields", [(td.TrueOnlineTDLambda, V), (td.TrueOnlineSarsaLambda, Q)]
@@ -129,6 +132,7 @@ def test_traces_that_hardly_fade_over_long_episodes(kind, reference, rule, gamma
     check(agent, reference, "lam", "kernel", ENDLESS, 12_000, 5_000, alpha=1e-4, gamma=gamma)
 
 
+@pytest.mark.routine("^Sarsa")
 @pytest.mark.parametrize(
     "one_step, others",
     [

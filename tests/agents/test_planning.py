@@ -62,6 +62,7 @@ def planned_in(steps, actions=ref.ACTIONS):
     return np.stack(np.divmod(places, actions), -1)
 
 
+@pytest.mark.routine("kernel|0.05")
 @both_engines
 @pytest.mark.parametrize("kappa", [0, 0.05])
 def test_dyna(kappa, engine):
@@ -96,6 +97,7 @@ def test_maxmin(engine):
     np.testing.assert_allclose(np.bincount(tables) / len(tables), 1 / 3, atol=0.07)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize(
     "kind, policy", [(td.DifferentialSarsa, None), (td.DifferentialQLearning, box.GREEDY)]

@@ -30,6 +30,7 @@ def test_one_over_n_gives_the_sample_mean(kind):
     assert table == pytest.approx(ds.mean_return.item(), rel=1e-6)
 
 
+@pytest.mark.routine("^(Sarsa|DoubleQLearning|MonteCarlo|NStepTD|TDLambda)$")
 @pytest.mark.parametrize("kind", DISCOUNTING)
 def test_steps_below_the_tables_last_place_add_up(kind):
     alphas, n = np.array([1e-9, 1e-6, 0.5]), 1_000_000
@@ -47,6 +48,7 @@ def test_a_differential_value_and_its_rate_add_up_too():
     np.testing.assert_allclose(table_of(Pays(), agent, episodes=n)[1], expected, rtol=1e-6)
 
 
+@pytest.mark.routine("TD0-kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 @pytest.mark.parametrize("kind", [td.TD0, td.MonteCarlo])
 def test_a_large_step_has_the_same_bits_beside_a_small_one_and_when_traced(kind, engine):

@@ -91,6 +91,7 @@ CONTROL = {
 }
 
 
+@pytest.mark.routine("kernel|Double Q")
 @pytest.mark.parametrize("agent, rule", CONTROL.values(), ids=CONTROL)
 def test_control(agent, rule, engine):
     q, steps = one_run(agent, engine)
@@ -119,6 +120,7 @@ def test_expected_sarsa_with_a_greedy_target_is_q_learning(engine):
     assert ds.sel(agent="Q", drop=True).equals(ds.sel(agent="E", drop=True))
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize(
     "kind, actions, bump", [(td.Sarsa, [0, 0, 1], 5.5), (td.QLearning, [0, 1], 6)]
 )
@@ -147,6 +149,7 @@ def test_off_policy_td0(engine):
     np.testing.assert_allclose(v, expected, **CLOSE)
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("first_visit", [False, True])
 @pytest.mark.parametrize("gamma", [0.0, 0.5, 0.999, 1.0])
 @pytest.mark.parametrize("long", [False, True], ids=["short", "thousands of steps"])
@@ -165,6 +168,7 @@ def test_monte_carlo_takes_each_visit_s_own_step_size(engine):
     np.testing.assert_allclose(v, ref.monte_carlo(steps, **rule), **CLOSE)
 
 
+@pytest.mark.routine("kernel")
 def test_monte_carlo_with_one_over_n_averages_the_returns(engine):
     agent = td.MonteCarlo(alpha=Inverse(), gamma=0.8, first_visit=td.vary([False, True]))
     ds = td.sweep(TANGLE, agent, episodes=40, engine=engine).sel(run=0)

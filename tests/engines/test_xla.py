@@ -78,6 +78,7 @@ AGENTS = {
 }
 
 
+@pytest.mark.routine("softmax")
 @pytest.mark.parametrize("name", ["expected, softmax", "monte carlo"])
 def test_bits_do_not_depend_on_the_number_of_lanes(name):
     def sweep(runs):
@@ -93,6 +94,7 @@ def test_bits_do_not_depend_on_the_number_of_lanes(name):
         np.testing.assert_array_equal(few[variable], many[variable].sel(run=few.run))
 
 
+@pytest.mark.routine("monte carlo")
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_step_computes_nothing_the_size_of_a_table(name, monkeypatch):
     programs = []
@@ -119,6 +121,7 @@ def python(code, **environment):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.exhaustive
 def test_several_devices_share_a_sweep():
     code = """
 import jax, jaxtd as td

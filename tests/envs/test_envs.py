@@ -53,6 +53,7 @@ def test_steps_agree_with_the_model(env):
     td.check_env(env, steps=50_000)
 
 
+@pytest.mark.routine("masked")
 def test_engines_agree(env):
     kernel, xla = (
         td.sweep(env, td.QLearning(alpha=0.5), steps=300, runs=8, record="q", engine=engine)

@@ -141,6 +141,7 @@ def blackjacks_value():
     )
 
 
+@pytest.mark.exhaustive
 def test_blackjack_solves_to_its_known_value():
     assert blackjacks_value() == pytest.approx(-0.0466, abs=1e-4)
     env = estimate(gymnasium.make("Blackjack-v1", sab=False).unwrapped, steps=60_000)

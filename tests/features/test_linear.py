@@ -47,6 +47,7 @@ TILES = TileCoding(-0.3, 5.1, tilings=4, tiles=2), linear.tile_matrix(range(6), 
 CODERS = {"tiles": TILES, "listed": (Listed(), MATRIX), "dense": (Dense(), MATRIX)}
 
 
+@pytest.mark.routine("^(DoubleQLearning|NStepSarsa|SarsaLambda|TD0)$")
 @pytest.mark.parametrize("kind", LINEAR)
 def test_one_hot_features_give_the_table(kind):
     fields = {"alpha": 0.1, "initial_value": INITIAL_Q}
@@ -140,6 +141,7 @@ def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
     return *table_and_steps(env, agent, engine, 400, 25), linear.Linear(x, start)
 
 
+@pytest.mark.routine("tiles-kernel|^Sarsa-")
 @pytest.mark.parametrize("case, coder, engine", [(x, "tiles", "kernel") for x in CASES] + OTHERS)
 def test_semi_gradient_updates(case, coder, engine):
     kind, own, reference, rule = CASES[case]
@@ -179,6 +181,7 @@ def test_a_number_is_every_states_initial_value():
     np.testing.assert_array_equal(td.features.values(TANGLE, TILES[0], weights, range(6)), 3)
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_the_error_is_that_of_the_values(engine):
     agent = td.TD0(alpha=0.05, gamma=0.9, features=Listed())

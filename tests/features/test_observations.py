@@ -21,6 +21,7 @@ TILES = TileCoding(CAR.low, CAR.high)
 SARSA = td.Sarsa(alpha=0.5 / 8, epsilon=0, features=TILES)
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_a_replay_follows_the_books_car_and_sarsa(engine):
     run = td.sweep(CAR, SARSA, episodes=3, engine=engine).sel(run=0)

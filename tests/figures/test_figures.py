@@ -41,6 +41,7 @@ def assert_agrees(rows, expected, *, their_runs, reading=0.0):
     np.testing.assert_array_less(np.abs(rows["mean"] - np.asarray(expected)), allowed)
 
 
+@pytest.mark.routine("^(?!10.2|10.4|12.10)")
 @pytest.mark.parametrize("name", [name for name in figures.FIGURES if name != "6.3"])
 def test_every_figure_draws_and_has_complete_numbers(name):
     figure, table = made(name)
@@ -228,6 +229,7 @@ def test_figure_10_1():
     assert cost.loc[9_000].max() == pytest.approx(120, rel=0.1)  # The book's peak.
 
 
+@pytest.mark.exhaustive
 def test_figure_10_2():
     """Simulated with 400 runs."""
     curves = numbers("10.2").pivot(index="episode", columns="alpha", values="mean")
@@ -235,6 +237,7 @@ def test_figure_10_2():
     np.testing.assert_allclose(curves.loc[401:].mean(), [137, 128, 118], rtol=0.02)
 
 
+@pytest.mark.exhaustive
 def test_the_car_is_best_with_some_bootstrapping():
     assert numbers("10.4").groupby("n")["mean"].min().idxmin() == 4
     assert 0.9 < numbers("12.10").groupby("lam")["mean"].min().idxmin() < 0.99

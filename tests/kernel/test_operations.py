@@ -263,6 +263,7 @@ FOLDED = {
 }
 
 
+@pytest.mark.routine("^(int32|float32)")
 @pytest.mark.parametrize("dtype", FOLDED)
 def test_every_operation_with_constant_operands(dtype):
     """Folding is a second implementation. XLA is given the same values as data."""
@@ -309,6 +310,7 @@ def test_constant_indices_and_tables(shape):
     assert_matches_xla(operations, generate("float32", *shape), generate("float32"))
 
 
+@pytest.mark.routine("^(2|7|17|100)$")
 @pytest.mark.parametrize("length", [2, 7, 16, 17, 100])
 def test_sorts_are_stable_at_any_length(length):
     def function(x, y):
@@ -317,6 +319,7 @@ def test_sorts_are_stable_at_any_length(length):
     assert_matches_xla(function, generate("int32", length), generate("float32", length, 2))
 
 
+@pytest.mark.routine("float")
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
 def test_the_largest_few_with_ties_and_edge_values(dtype):
     def operations(x):

@@ -47,6 +47,7 @@ def test_the_last_frame_has_the_optimal_arrows():
         assert np.flatnonzero(inked[state]).tolist() == [action]
 
 
+@pytest.mark.routine("Double")
 @pytest.mark.parametrize(
     "agent",
     [

@@ -31,6 +31,7 @@ def test_a_step_clock_worked_by_hand(engine):
     assert run.so_far.values.tolist() == [[2, 4, 0, 2], [1, 2, 1, 1], [3, 6, 1, 3], [1, 2, 2, 1]]
 
 
+@pytest.mark.routine("kernel|budget0")
 @both_engines
 @pytest.mark.parametrize("budget", [{"steps": 25_001, "every": 3}, {"episodes": 205, "every": 10}])
 def test_windows_against_a_replay(budget, engine):
@@ -46,6 +47,7 @@ def test_windows_against_a_replay(budget, engine):
         np.testing.assert_allclose(run.abs_td_error, windows["size"].mean(), rtol=1e-5)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 def test_a_stride_of_episodes_keeps_some_of_the_points(engine):
     record = ["episode_return", "episode_length", "rms_error", "td_error", so_far, "q"]
@@ -82,6 +84,7 @@ def test_memory_follows_the_points_kept():
     assert td.stats.curve(ds)["mean"].values.tolist() == [-1, -1]
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 def test_looking_at_the_greedy_return_changes_nothing(engine):
     def sweep(every, *record):

@@ -28,6 +28,7 @@ class Script(Treadmill):
         return 0 * state
 
 
+@pytest.mark.routine("kernel|rewards0")
 @both_engines
 @pytest.mark.parametrize(
     ("rewards", "length"), [([-100_001], 6_003), ([1e8, 1, -1e8], 3), ([0.1, 3e5], 1_000)]
@@ -91,6 +92,7 @@ class Modelled(Wrapped):
         return td.Model(*[None] * 5, legal=np.arange(40) < self.reach * np.arange(1, 5)[:, None])
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize(
     ("kind", "top"), [(Ladder, [4, 36]), (Modelled, [4, 36]), (Wrapped, [40, 40])]
@@ -103,6 +105,7 @@ def test_illegal_actions_are_nan_where_that_can_be_known(kind, top, engine):
     np.testing.assert_array_equal(trained.q, q.sel(reach=9))
 
 
+@pytest.mark.routine("Double")
 @pytest.mark.parametrize("env", [Ladder(), Wrapped(), td.envs.MaximizationBias()])
 @pytest.mark.parametrize("kind", [td.ExpectedSarsa, td.DoubleQLearning])
 def test_a_learned_q_works_as_an_initial_value(env, kind):

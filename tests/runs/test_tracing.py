@@ -42,6 +42,7 @@ READERS = {
 }
 
 
+@pytest.mark.routine("kernel|a global")
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("reader", READERS)
 def test_a_changed_value_is_seen(reader, call):
@@ -196,6 +197,7 @@ def test_another_threads_draws_are_no_fault():
     assert CALLS["train"](paying(pay)).mean_return == 3
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_jaxs_own_settings_change_nothing(engine, tmp_path):
     code = """

@@ -53,6 +53,7 @@ def assert_refused(path, message, **changes):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.routine("kernel|changes2")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 @pytest.mark.parametrize("changes", [{}, {"reduce": True}, {"episodes": None, "steps": 12_000}])
 def test_ctrl_c_inside_a_run_loses_nothing(engine, changes, tmp_path, monkeypatch):

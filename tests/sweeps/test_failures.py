@@ -23,6 +23,7 @@ class Risky(Pays):
 RISKY = Risky(risk=td.vary([0, 0.00005, 1]))
 
 
+@pytest.mark.routine("kernel|budget0")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 @pytest.mark.parametrize(
     "budget", [{"episodes": 9_000}, {"steps": 9_000}, {"steps": 9_000, "every": 1}]

@@ -2,6 +2,7 @@
 
 import socket
 
+import pytest
 from sweep_problems import SARSA, Corridor, assert_same_bits, output_of, python
 
 import jaxtd as td
@@ -84,6 +85,7 @@ def test_two_processes_give_the_bits_of_one(tmp_path):
     assert_both_match(tmp_path, "reduced", reduce=True)
 
 
+@pytest.mark.exhaustive
 def test_a_process_that_dies_gives_an_error_and_the_sweep_resumes(tmp_path):
     (output, status), _ = on_two_processes(DIE, tmp_path)
     assert status == 3 and "lost contact" in output, output

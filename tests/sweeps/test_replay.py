@@ -9,6 +9,7 @@ pytestmark = pytest.mark.traced_once
 AGENTS = {"fixed": td.Sarsa(alpha=0.1), "varied": SARSA}
 
 
+@pytest.mark.routine("kernel|budget1")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 @pytest.mark.parametrize("budget", [{"episodes": 300}, {"steps": 2000}])
 def test_the_steps_rebuild_the_runs_table(engine, budget, tmp_path):
@@ -88,6 +89,7 @@ def test_cells_and_moves_are_named():
         assert step.next_cell == tuple(np.clip(moved, 0, (2, 3)))
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_snapshots_are_the_ends_of_shorter_runs(engine):
     agent, call = td.SarsaLambda(alpha=0.25), {"seed": 2, "max_episode_steps": 9}

@@ -134,6 +134,7 @@ def test_environments_that_differ_only_in_arrays_share_a_program(make):
     assert len(make_jobs(parse_request(td.per_run(make), SARSA, episodes=1, runs=20))) == 1
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_each_run_in_its_own_environment(engine):
     def make(run):
@@ -158,6 +159,7 @@ def test_a_runs_own_environment_may_have_varied_fields():
     assert ds.mean_return.values.tolist() == [[1, 2], [2, 4]]
 
 
+@pytest.mark.exhaustive
 def test_intervals_over_random_mdps_have_their_coverage():
     """Rewards are symmetric about 0, so that is a uniform policy's mean over all such MDPs."""
     mdps = td.per_run(lambda run: td.envs.RandomMDP(4, 2, seed=run))

@@ -87,6 +87,7 @@ def test_totals_are_exact_beyond_float32(engine):
     assert ds.mean_return.item() == -300_003
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize("budget", [{"episodes": 1100}, {"steps": 6000}])
 def test_a_run_has_the_same_bits_alone_and_in_any_sweep(engine, budget, monkeypatch):
