@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import re
 import signal
@@ -20,16 +21,24 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("exhaustive"):
-        config.hook.pytest_deselected(items=[x for x in items if not is_routine(x)])
-        items[:] = filter(is_routine, items)
+    if config.getoption("exhaustive"):
+        return
+    tests = itertools.groupby(sorted(items, key=name_of), name_of)
+    kept = {case for _, cases in tests for case in routine(list(cases))}
+    config.hook.pytest_deselected(items=[x for x in items if x not in kept])
+    items[:] = [x for x in items if x in kept]
 
 
-def is_routine(item):
-    if item.get_closest_marker("exhaustive"):
-        return False
-    sample = item.get_closest_marker("routine")
-    return sample is None or bool(re.search(sample.args[0], item.callspec.id))
+def name_of(case):
+    return case.nodeid.partition("[")[0]
+
+
+def routine(cases):
+    """Return a test's usual cases. A pattern that has ceased to match hides none."""
+    if cases[0].get_closest_marker("exhaustive"):
+        return []
+    sample = cases[0].get_closest_marker("routine")
+    return [x for x in cases if sample and re.search(sample.args[0], x.callspec.id)] or cases
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -26,6 +26,7 @@ EXAMPLES = [
 ]  # fmt: skip
 
 
+@pytest.mark.routine("Cliff|Gambler|Inventory|MountainCar")
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_example_passes_the_check(example):
     td.check_env(example(), steps=30_000)

@@ -52,6 +52,7 @@ def shown(tmp_path_factory):
     return {name: cell.outputs for name, cell in zip(CELLS, cells, strict=True)}
 
 
+@pytest.mark.exhaustive
 def test_a_long_sweep_has_one_moving_bar_and_no_warning(shown):
     assert {output.name for output in shown["long"]} == {"stdout"}
     percents = list(map(int, re.findall(r"\r *(\d+)%\|.*?\| 8 runs", text(shown["long"]))))

@@ -7,7 +7,7 @@ import pytest
 from scripts.benchmarks.cases import Beyond, Case, Tiles, Workload
 from scripts.benchmarks.measure import agree
 
-pytestmark = pytest.mark.optimized_xla
+pytestmark = [pytest.mark.optimized_xla, pytest.mark.exhaustive]
 
 CASES = [
     Case("FrozenLake", "q_learning", 600, 1_000, gamma=0.99),
@@ -17,7 +17,6 @@ CASES = [
 ]
 
 
-@pytest.mark.routine("walk")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.problem)
 def test_results_agree(case):
     ours, _ = case.with_jaxtd("auto")
@@ -27,7 +26,6 @@ def test_results_agree(case):
     assert agree(ours, slower.with_numba()[0]) is False
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "case",
     [Workload("Dyna", "cliff", 1_000), Workload("Spread", None, 1_000)],
@@ -39,7 +37,6 @@ def test_workloads_agree(case):
     assert agree(ours, case.scaled(1.3).with_numba()[0]) is False
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "case, slower",
     [

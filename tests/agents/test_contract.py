@@ -23,7 +23,7 @@ SETTINGS = {"alpha": td.vary([0, 0.02]), "gamma": 0.5, "initial_value": 1.0}
 # Planning with the latest outcome alone is biased in a world as random as this.
 OWN = {td.DynaQ: {"planning_steps": 1}, td.MaxminQLearning: {"tables": 2}}
 OWN |= dict.fromkeys([td.DifferentialSarsa, td.DifferentialQLearning], {"gamma": 1.0})
-some_on_xla = pytest.mark.routine("kernel|^(Sarsa|MonteCarlo|TDLambda)-xla")
+some_on_xla = pytest.mark.routine("kernel|^(Sarsa|TDLambda)-xla")
 
 
 @pytest.fixture(scope="module", params=[*BUILT_IN, QSigma, SarsaLambda, DynaQ])

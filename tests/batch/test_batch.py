@@ -107,6 +107,7 @@ def test_no_convergence_is_an_error():
 
 
 # Read from Figure 6.2 to ±0.003. The book's 100 runs and our 400 add sampling error.
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "method, book", [(td0, [0.076, 0.048, 0.035]), (monte_carlo, [0.112, 0.079, 0.053])]
 )

@@ -133,6 +133,7 @@ def test_a_second_sweep_keeps_the_first(jaxtd, tmp_path):
     assert td.load("out/sweep-2.nc").attrs["seed"] == 1
 
 
+@pytest.mark.routine("checkpoint|steps")
 @pytest.mark.parametrize(
     ("options", "dims"),
     [

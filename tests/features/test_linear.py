@@ -141,7 +141,7 @@ def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
     return *table_and_steps(env, agent, engine, 400, 25), linear.Linear(x, start)
 
 
-@pytest.mark.routine("tiles-kernel|^Sarsa-")
+@pytest.mark.routine("^Sarsa|(Q|TD|backup)-tiles-kernel")
 @pytest.mark.parametrize("case, coder, engine", [(x, "tiles", "kernel") for x in CASES] + OTHERS)
 def test_semi_gradient_updates(case, coder, engine):
     kind, own, reference, rule = CASES[case]

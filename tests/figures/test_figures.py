@@ -41,7 +41,7 @@ def assert_agrees(rows, expected, *, their_runs, reading=0.0):
     np.testing.assert_array_less(np.abs(rows["mean"] - np.asarray(expected)), allowed)
 
 
-@pytest.mark.routine("^(?!10.2|10.4|12.10)")
+@pytest.mark.routine("^[a-z]|7.2|8.2|12.6")
 @pytest.mark.parametrize("name", [name for name in figures.FIGURES if name != "6.3"])
 def test_every_figure_draws_and_has_complete_numbers(name):
     figure, table = made(name)
@@ -172,6 +172,7 @@ def test_figure_7_2():
         assert_agrees(rows, errors, their_runs=5_000, reading=5e-4)
 
 
+@pytest.mark.routine("12.6")
 @pytest.mark.parametrize(
     ("name", "alpha", "simulated"),
     [
@@ -206,11 +207,13 @@ def test_figure_8_2(planning_steps, simulated):
     assert_agrees(curve.loc[[1, 2, 3, 5, 10, 50]], simulated, their_runs=40_000, reading=0.05)
 
 
+@pytest.mark.exhaustive
 def test_dyna_q_plus_is_ahead_after_the_block():
     later = numbers("8.4", "step", "agent").loc[3_000]
     assert later.low["Dyna-Q+"] > later.high["Dyna-Q"]
 
 
+@pytest.mark.exhaustive
 def test_figure_9_2_follows_the_expected_update():
     near = sum(np.eye(1000, k=k) for k in range(1, 101)) / 200
     moves, x = near + near.T, np.eye(10).repeat(100, 0)
@@ -223,6 +226,7 @@ def test_figure_9_2_follows_the_expected_update():
     assert_agrees(rows, weights, their_runs=np.inf)
 
 
+@pytest.mark.exhaustive
 def test_figure_10_1():
     cost = numbers("10.1", "after").cost_to_go
     assert (cost.loc[428] == 0).mean() > 0.5

@@ -173,6 +173,7 @@ def many_starts():
     return td.envs.TabularMDP(model._replace(start=start / start.sum()))
 
 
+@pytest.mark.routine("agent[13]")
 @pytest.mark.parametrize(
     ("env", "agent"),
     [

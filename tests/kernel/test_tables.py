@@ -158,6 +158,7 @@ def tables(rows):
     return generate("int32", rows, 4), generate("int32", rows, 4, seed=1)
 
 
+@pytest.mark.routine("30$")
 @pytest.mark.parametrize("rows", [3, 30])
 @pytest.mark.parametrize(
     "step",

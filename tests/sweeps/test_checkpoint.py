@@ -130,6 +130,7 @@ def test_edited_code_is_noticed(path):
     assert_refused(path, "differs in: code", env=Edited())
 
 
+@pytest.mark.exhaustive
 def test_the_same_code_is_known_in_another_process(tmp_path):
     code = """
 import sys, jax, jaxtd as td
