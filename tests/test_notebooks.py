@@ -61,6 +61,7 @@ def test_a_long_sweep_has_one_moving_bar_and_no_warning(shown):
     assert text(shown["long"]).count("\n") == 1
 
 
+@pytest.mark.exhaustive
 def test_other_sweeps_leave_nothing(shown):
     assert shown["start"] == shown["short"] == shown["declined"] == []
 

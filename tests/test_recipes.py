@@ -20,6 +20,7 @@ def test_pgx_game_has_the_known_odds_and_is_learned():
     assert ds.episode_length.max() == 5
 
 
+@pytest.mark.exhaustive
 def test_jumanji_maze_bootstraps_through_its_time_limit():
     pytest.importorskip("jumanji")
     from examples.jumanji_maze import JumanjiMaze

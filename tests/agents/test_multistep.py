@@ -116,12 +116,14 @@ def test_true_online_td_is_the_online_lambda_return():
     check(agent, box.online_lambda_return, "lam", "kernel", alpha=alpha)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("gamma", [0.5, 1.0])
 def test_long_windows_over_long_episodes(gamma):
     agent = td.NStepTD(alpha=0.1, n=td.vary([3, 100, 512]), gamma=gamma, initial_value=INITIAL_V)
     check(agent, box.n_step, "n", "kernel", ENDLESS, 2_000, 1_300, alpha=0.1, gamma=gamma)
 
 
+@pytest.mark.routine("^1.0")
 @pytest.mark.parametrize(
     "kind, reference, rule",
     [(td.TDLambda, box.traces, {}), (td.TrueOnlineTDLambda, box.true_online, {})],

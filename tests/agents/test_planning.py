@@ -89,6 +89,7 @@ def test_planning_finds_the_exact_values_of_a_certain_world():
     np.testing.assert_allclose(q, np.nan_to_num(exact), atol=1e-5)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 def test_maxmin(engine):
     q, steps = learn(watched(td.MaxminQLearning)(alpha=0.3, gamma=0.9, tables=3, **Q), engine)
@@ -119,6 +120,7 @@ def test_the_reward_rate_approaches_the_exact_one(env, kind, epsilon):
     assert ds.rate.mean() == pytest.approx(td.exact.best_reward_rate(env, epsilon), abs=0.03)
 
 
+@pytest.mark.routine("kernel")
 @both_engines
 def test_ucb_takes_an_untried_action_and_then_the_highest_bound(engine):
     agent = td.QLearning(alpha=0.3, gamma=0.9, policy=UCB(1.5), initial_value=INITIAL_Q)

@@ -111,6 +111,7 @@ def test_control(agent, rule, engine):
     assert abs(surplus) < 4 * np.sqrt((likeliest * (1 - likeliest)).sum())
 
 
+@pytest.mark.routine("kernel")
 def test_expected_sarsa_with_a_greedy_target_is_q_learning(engine):
     agents = {
         "Q": td.QLearning(alpha=0.5),
@@ -137,6 +138,7 @@ def test_td0(engine):
     np.testing.assert_allclose(v, ref.td0(steps, alpha=0.2), **CLOSE)
 
 
+@pytest.mark.routine("kernel")
 def test_off_policy_td0(engine):
     policies = {"policy": BEHAVIOUR, "target_policy": TARGET}
     agent = td.TD0(alpha=Inverse(0.3, 0.5), gamma=0.9, initial_value=INITIAL_V, **policies)
@@ -161,6 +163,7 @@ def test_monte_carlo(gamma, first_visit, long, engine):
     np.testing.assert_allclose(v, ref.monte_carlo(steps, **rule), **CLOSE)
 
 
+@pytest.mark.routine("kernel")
 def test_monte_carlo_takes_each_visit_s_own_step_size(engine):
     agent = td.MonteCarlo(alpha=Linear(1, 0, 300, clock="step"), initial_value=INITIAL_V)
     v, steps = one_run(agent, engine, steps=200)
@@ -180,6 +183,7 @@ def test_monte_carlo_with_one_over_n_averages_the_returns(engine):
         np.testing.assert_allclose(run.v, means, **CLOSE)
 
 
+@pytest.mark.routine("kernel")
 def test_double_q_breaks_ties_in_its_target_evenly(engine):
     class Primed(td.DoubleQLearning):
         def init(self, env, key):

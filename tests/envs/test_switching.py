@@ -10,6 +10,7 @@ pytestmark = pytest.mark.traced_once
 AGENT = td.QLearning(alpha=0.5)
 
 
+@pytest.mark.routine("kernel")
 @pytest.mark.parametrize("engine", ["xla", "kernel"])
 def test_it_changes_at_its_steps_even_within_an_episode(engine):
     later = Switching(Conveyor(reward=10.0), Conveyor(reward=100.0), at_step=7)

@@ -239,6 +239,7 @@ def test_equal_loops_are_one():
     assert sum(node.op == "loop" for node in walk(traced.roots())) == 1
 
 
+@pytest.mark.routine("znver4|aarch64")
 @pytest.mark.parametrize(
     ("triple", "name", "lanes", "register"),
     [
