@@ -35,10 +35,14 @@ def name_of(case):
 
 def routine(cases):
     """Return a test's usual cases. A pattern that has ceased to match hides none."""
-    if cases[0].get_closest_marker("exhaustive"):
-        return []
     sample = cases[0].get_closest_marker("routine")
+    cases = [x for x in cases if not x.get_closest_marker("exhaustive")]
     return [x for x in cases if sample and re.search(sample.args[0], x.callspec.id)] or cases
+
+
+def pytest_make_parametrize_id(val):
+    """Name a dict of options by its keys, so that no pattern picks a case by its position."""
+    return ",".join(map(str, val)) or None if isinstance(val, dict) else None
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, TARGET, epsilon_greedy, fixed
 from listed_run import table_and_steps
+from marks import both_engines, xla_if_exhaustive
 
 import jaxtd as td
 from jaxtd.schedules import Inverse, Linear
@@ -18,7 +19,6 @@ OFF = {"gamma": 0.9, "policy": BEHAVIOUR, "target_policy": TARGET}
 BY_VISIT = Inverse(0.9, 0.6), lambda visit, **_: 0.9 / (visit + 1) ** 0.6
 BY_STEP = Linear(0.5, 0.1, 400, clock="step"), lambda step, **_: max(0.5 - step / 1000, 0.1)
 LENGTHS, DECAYS = td.vary([1, 2, 5, 16]), td.vary([0, 0.3, 0.9, 1])
-both_engines = pytest.mark.parametrize("engine", ["xla", "kernel"])
 
 
 def ratio(state, action):
@@ -93,16 +93,14 @@ def test_n_step_methods(case, engine):
     check(agent, box.n_step, "n", engine, **rule)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 @pytest.mark.parametrize("case", TRACES)
 def test_traces(case, engine):
     agent, rule = TRACES[case]
     check(agent, box.traces, "lam", engine, **rule)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 @pytest.mark.parametrize(
     "kind, fields", [(td.TrueOnlineTDLambda, V), (td.TrueOnlineSarsaLambda, Q)]
 )

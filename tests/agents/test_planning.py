@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from agent_reference import INITIAL_Q, LEGAL
 from listed_run import table_and_steps
+from marks import both_engines, xla_if_exhaustive
 
 import jaxtd as td
 from jaxtd.policies import UCB
@@ -19,7 +20,6 @@ pytestmark = pytest.mark.traced_once
 
 TANGLE = ref.tangle()
 Q = {"initial_value": INITIAL_Q, "epsilon": 0.3}
-both_engines = pytest.mark.parametrize("engine", ["xla", "kernel"])
 
 
 @jax.tree_util.register_dataclass
@@ -89,8 +89,7 @@ def test_planning_finds_the_exact_values_of_a_certain_world():
     np.testing.assert_allclose(q, np.nan_to_num(exact), atol=1e-5)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 def test_maxmin(engine):
     q, steps = learn(watched(td.MaxminQLearning)(alpha=0.3, gamma=0.9, tables=3, **Q), engine)
     tables = (steps.td_error % 100 // ref.ACTIONS % 3).astype(int)
@@ -98,8 +97,7 @@ def test_maxmin(engine):
     np.testing.assert_allclose(np.bincount(tables) / len(tables), 1 / 3, atol=0.07)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 @pytest.mark.parametrize(
     "kind, policy", [(td.DifferentialSarsa, None), (td.DifferentialQLearning, box.GREEDY)]
 )
@@ -120,8 +118,7 @@ def test_the_reward_rate_approaches_the_exact_one(env, kind, epsilon):
     assert ds.rate.mean() == pytest.approx(td.exact.best_reward_rate(env, epsilon), abs=0.03)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 def test_ucb_takes_an_untried_action_and_then_the_highest_bound(engine):
     agent = td.QLearning(alpha=0.3, gamma=0.9, policy=UCB(1.5), initial_value=INITIAL_Q)
     steps = learn(agent, engine)[1]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines
 from sweep_problems import Pays, Treadmill, assert_same_bits, paying
 
 import jaxtd as td
@@ -49,7 +50,7 @@ def test_a_differential_value_and_its_rate_add_up_too():
 
 
 @pytest.mark.routine("TD0-kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@both_engines
 @pytest.mark.parametrize("kind", [td.TD0, td.MonteCarlo])
 def test_a_large_step_has_the_same_bits_beside_a_small_one_and_when_traced(kind, engine):
     env, key = td.envs.RandomWalk(), jax.random.fold_in(jax.random.key(0), 0)

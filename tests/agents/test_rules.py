@@ -6,12 +6,13 @@ import optax
 import pytest
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, TARGET, epsilon_greedy, fixed
 from listed_run import table_and_steps
+from marks import both_engines, xla_if_exhaustive
 
 import jaxtd as td
 from jaxtd.policies import Greedy, Softmax
 from jaxtd.schedules import Custom, Exponential, Inverse, Linear
 
-pytestmark = [pytest.mark.parametrize("engine", ["xla", "kernel"]), pytest.mark.traced_once]
+pytestmark = pytest.mark.traced_once
 
 TANGLE = ref.tangle()
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -92,6 +93,7 @@ CONTROL = {
 
 
 @pytest.mark.routine("kernel|Double Q")
+@both_engines
 @pytest.mark.parametrize("agent, rule", CONTROL.values(), ids=CONTROL)
 def test_control(agent, rule, engine):
     q, steps = one_run(agent, engine)
@@ -111,7 +113,7 @@ def test_control(agent, rule, engine):
     assert abs(surplus) < 4 * np.sqrt((likeliest * (1 - likeliest)).sum())
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 def test_expected_sarsa_with_a_greedy_target_is_q_learning(engine):
     agents = {
         "Q": td.QLearning(alpha=0.5),
@@ -121,7 +123,7 @@ def test_expected_sarsa_with_a_greedy_target_is_q_learning(engine):
     assert ds.sel(agent="Q", drop=True).equals(ds.sel(agent="E", drop=True))
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 @pytest.mark.parametrize(
     "kind, actions, bump", [(td.Sarsa, [0, 0, 1], 5.5), (td.QLearning, [0, 1], 6)]
 )
@@ -133,12 +135,13 @@ def test_sarsa_bumps_a_wall_twice_as_it_chooses_before_updating(kind, actions, b
     np.testing.assert_array_equal(q, [[bump, 0]])
 
 
+@both_engines
 def test_td0(engine):
     v, steps = one_run(td.TD0(alpha=0.2, gamma=0.9, initial_value=INITIAL_V), engine)
     np.testing.assert_allclose(v, ref.td0(steps, alpha=0.2), **CLOSE)
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 def test_off_policy_td0(engine):
     policies = {"policy": BEHAVIOUR, "target_policy": TARGET}
     agent = td.TD0(alpha=Inverse(0.3, 0.5), gamma=0.9, initial_value=INITIAL_V, **policies)
@@ -151,7 +154,7 @@ def test_off_policy_td0(engine):
     np.testing.assert_allclose(v, expected, **CLOSE)
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 @pytest.mark.parametrize("first_visit", [False, True])
 @pytest.mark.parametrize("gamma", [0.0, 0.5, 0.999, 1.0])
 @pytest.mark.parametrize("long", [False, True], ids=["short", "thousands of steps"])
@@ -163,7 +166,7 @@ def test_monte_carlo(gamma, first_visit, long, engine):
     np.testing.assert_allclose(v, ref.monte_carlo(steps, **rule), **CLOSE)
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 def test_monte_carlo_takes_each_visit_s_own_step_size(engine):
     agent = td.MonteCarlo(alpha=Linear(1, 0, 300, clock="step"), initial_value=INITIAL_V)
     v, steps = one_run(agent, engine, steps=200)
@@ -171,7 +174,7 @@ def test_monte_carlo_takes_each_visit_s_own_step_size(engine):
     np.testing.assert_allclose(v, ref.monte_carlo(steps, **rule), **CLOSE)
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 def test_monte_carlo_with_one_over_n_averages_the_returns(engine):
     agent = td.MonteCarlo(alpha=Inverse(), gamma=0.8, first_visit=td.vary([False, True]))
     ds = td.sweep(TANGLE, agent, episodes=40, engine=engine).sel(run=0)
@@ -183,7 +186,7 @@ def test_monte_carlo_with_one_over_n_averages_the_returns(engine):
         np.testing.assert_allclose(run.v, means, **CLOSE)
 
 
-@pytest.mark.routine("kernel")
+@xla_if_exhaustive
 def test_double_q_breaks_ties_in_its_target_evenly(engine):
     class Primed(td.DoubleQLearning):
         def init(self, env, key):

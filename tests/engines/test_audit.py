@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from marks import both_engines
 from sweep_problems import Pays, Treadmill, paying
 
 import jaxtd as td
@@ -235,7 +236,7 @@ def test_each_way_of_evaluating_is_jax(way):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@both_engines
 def test_a_loop_under_a_users_own_vmap(engine):
     def pay(key):
         def first_power_above(limit):

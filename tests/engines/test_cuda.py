@@ -52,8 +52,8 @@ def counting(step=lambda table, at: table.at[at].add(1)):
     )
 
 
-@pytest.mark.routine("^(2|4|7|9|14|20)$")
-@pytest.mark.parametrize("number", range(len(check_gpu.AGENTS)))
+@pytest.mark.routine("DoubleExpected|DynaQ|MonteCarlo|NStepSarsa|^SarsaLambda|softmax")
+@pytest.mark.parametrize("number", range(len(check_gpu.AGENTS)), ids=list(check_gpu.AGENTS))
 def test_every_agent_and_environment_gives_the_bits_of_the_cpu(number, card):
     agent, envs = list(check_gpu.AGENTS.values())[number], list(check_gpu.ENVIRONMENTS.values())
     assert check_gpu.differences(envs[number % len(envs)], agent, "gpu") == []

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from marks import xla_if_exhaustive
 from sweep_problems import Conveyor, Corridor
 
 import jaxtd as td
@@ -10,8 +11,7 @@ pytestmark = pytest.mark.traced_once
 AGENT = td.QLearning(alpha=0.5)
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["xla", "kernel"])
+@xla_if_exhaustive
 def test_it_changes_at_its_steps_even_within_an_episode(engine):
     later = Switching(Conveyor(reward=10.0), Conveyor(reward=100.0), at_step=7)
     env = Switching(Conveyor(reward=1.0), later, at_step=td.vary([0, 4]))

@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from agent_reference import BEHAVIOUR, INITIAL_Q, INITIAL_V, LEGAL, TARGET, epsilon_greedy
 from listed_run import table_and_steps
+from marks import xla_if_exhaustive
 
 import jaxtd as td
 from jaxtd.agents.draws import coin_from
@@ -181,8 +182,7 @@ def test_a_number_is_every_states_initial_value():
     np.testing.assert_array_equal(td.features.values(TANGLE, TILES[0], weights, range(6)), 3)
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@xla_if_exhaustive
 def test_the_error_is_that_of_the_values(engine):
     agent = td.TD0(alpha=0.05, gamma=0.9, features=Listed())
     record = "rms_error", "final_rms_error", "weights"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from linear_reference import tile_matrix
+from marks import both_engines, xla_if_exhaustive
 from sweep_problems import ctrl_c_at, recut
 
 import jaxtd as td
@@ -21,8 +22,7 @@ TILES = TileCoding(CAR.low, CAR.high)
 SARSA = td.Sarsa(alpha=0.5 / 8, epsilon=0, features=TILES)
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@xla_if_exhaustive
 def test_a_replay_follows_the_books_car_and_sarsa(engine):
     run = td.sweep(CAR, SARSA, episodes=3, engine=engine).sel(run=0)
     steps = td.replay(CAR, SARSA, run)
@@ -73,7 +73,7 @@ def test_a_checkpoint_a_file_and_parts_hold_the_weights(tmp_path, monkeypatch):
     xr.testing.assert_equal(td.sweep(CAR, SARSA, **call).weights, whole.weights)
 
 
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@both_engines
 def test_leaving_the_coders_range_stops_the_run(engine):
     agent = td.Sarsa(alpha=0.05, features=TileCoding([-0.9, -0.07], CAR.high))
     with pytest.raises(

@@ -23,7 +23,7 @@ def well_conditioned(*stack, side):
     return normal(*stack, side, side) / 2 + side * np.eye(side, dtype=np.float32)[::-1]
 
 
-@pytest.mark.routine("stack[013]")
+@pytest.mark.routine("-(1|3|18)$")
 @pytest.mark.parametrize(("stack", "side"), [((), 1), ((), 3), ((2,), 5), ((), 18)])
 def test_solutions_determinants_and_factors(stack, side):
     def operations(xp, a, b):

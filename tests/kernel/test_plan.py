@@ -173,7 +173,7 @@ def many_starts():
     return td.envs.TabularMDP(model._replace(start=start / start.sum()))
 
 
-@pytest.mark.routine("agent[13]")
+@pytest.mark.routine("Dyna|Spread")
 @pytest.mark.parametrize(
     ("env", "agent"),
     [
@@ -182,6 +182,7 @@ def many_starts():
         (td.envs.CliffWalking, workloads.Prioritized()),
         (workloads.Spread, td.Sarsa(alpha=0.5)),
     ],
+    ids=["Traces", "Dyna", "Prioritized", "Spread"],
 )
 def test_every_width_gives_the_same_bits(env, agent):
     job, engine = job_and_engine(env(), agent, episodes=6, max_episode_steps=9)

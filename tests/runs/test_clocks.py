@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines, xla_if_exhaustive
 from sweep_problems import SARSA, Conveyor, Corridor, Treadmill, assert_same_bits
 
 import jaxtd as td
 
 pytestmark = pytest.mark.traced_once
 
-both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 CLIFF = td.envs.CliffWalking()
 
 
@@ -31,7 +31,7 @@ def test_a_step_clock_worked_by_hand(engine):
     assert run.so_far.values.tolist() == [[2, 4, 0, 2], [1, 2, 1, 1], [3, 6, 1, 3], [1, 2, 2, 1]]
 
 
-@pytest.mark.routine("kernel|budget0")
+@pytest.mark.routine("kernel|steps")
 @both_engines
 @pytest.mark.parametrize("budget", [{"steps": 25_001, "every": 3}, {"episodes": 205, "every": 10}])
 def test_windows_against_a_replay(budget, engine):
@@ -47,8 +47,7 @@ def test_windows_against_a_replay(budget, engine):
         np.testing.assert_allclose(run.abs_td_error, windows["size"].mean(), rtol=1e-5)
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 def test_a_stride_of_episodes_keeps_some_of_the_points(engine):
     record = ["episode_return", "episode_length", "rms_error", "td_error", so_far, "q"]
     whole, thinned = (
@@ -84,8 +83,7 @@ def test_memory_follows_the_points_kept():
     assert td.stats.curve(ds)["mean"].values.tolist() == [-1, -1]
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 def test_looking_at_the_greedy_return_changes_nothing(engine):
     def sweep(every, *record):
         return td.sweep(

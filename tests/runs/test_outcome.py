@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines, xla_if_exhaustive
 from sweep_problems import Conveyor, Treadmill
 
 import jaxtd as td
@@ -11,7 +12,6 @@ import jaxtd as td
 pytestmark = pytest.mark.traced_once
 
 TD0 = td.TD0(alpha=0.0)
-both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 
 
 class Script(Treadmill):
@@ -28,7 +28,7 @@ class Script(Treadmill):
         return 0 * state
 
 
-@pytest.mark.routine("kernel|rewards0")
+@pytest.mark.routine("kernel|6003")
 @both_engines
 @pytest.mark.parametrize(
     ("rewards", "length"), [([-100_001], 6_003), ([1e8, 1, -1e8], 3), ([0.1, 3e5], 1_000)]
@@ -92,8 +92,7 @@ class Modelled(Wrapped):
         return td.Model(*[None] * 5, legal=np.arange(40) < self.reach * np.arange(1, 5)[:, None])
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 @pytest.mark.parametrize(
     ("kind", "top"), [(Ladder, [4, 36]), (Modelled, [4, 36]), (Wrapped, [40, 40])]
 )

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
+from marks import xla_if_exhaustive
 from sweep_problems import Corridor, Pays, assert_same_bits, output_of, paying, python
 
 import jaxtd as td
@@ -197,8 +198,7 @@ def test_another_threads_draws_are_no_fault():
     assert CALLS["train"](paying(pay)).mean_return == 3
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@xla_if_exhaustive
 def test_jaxs_own_settings_change_nothing(engine, tmp_path):
     code = """
 import sys, jax, jaxtd as td

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines
 from sweep_problems import (
     SARSA,
     Conveyor,
@@ -53,8 +54,8 @@ def assert_refused(path, message, **changes):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.routine("kernel|changes2")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@pytest.mark.routine("kernel|steps")
+@both_engines
 @pytest.mark.parametrize("changes", [{}, {"reduce": True}, {"episodes": None, "steps": 12_000}])
 def test_ctrl_c_inside_a_run_loses_nothing(engine, changes, tmp_path, monkeypatch):
     path, changes = tmp_path / "checkpoint", {"engine": engine, **changes}

@@ -55,7 +55,7 @@ def sweep(**changes):
     return td.sweep(**{"env": Corridor(), "agent": sarsa(0.1, 0.5), "runs": 6, **changes})
 
 
-@pytest.mark.routine("way[02]")
+@pytest.mark.routine("episodes|reduce")
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", CASES)
 def test_parts_add_up_to_the_whole(case, way, tmp_path):

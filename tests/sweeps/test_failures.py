@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines
 from sweep_problems import Conveyor, Pays, Treadmill
 
 import jaxtd as td
@@ -23,8 +24,8 @@ class Risky(Pays):
 RISKY = Risky(risk=td.vary([0, 0.00005, 1]))
 
 
-@pytest.mark.routine("kernel|budget0")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@pytest.mark.routine("kernel|episodes")
+@both_engines
 @pytest.mark.parametrize(
     "budget", [{"episodes": 9_000}, {"steps": 9_000}, {"steps": 9_000, "every": 1}]
 )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from marks import both_engines, xla_if_exhaustive
 from sweep_problems import SARSA, Conveyor, Corridor
 
 import jaxtd as td
@@ -9,8 +10,8 @@ pytestmark = pytest.mark.traced_once
 AGENTS = {"fixed": td.Sarsa(alpha=0.1), "varied": SARSA}
 
 
-@pytest.mark.routine("kernel|budget1")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@pytest.mark.routine("kernel|steps")
+@both_engines
 @pytest.mark.parametrize("budget", [{"episodes": 300}, {"steps": 2000}])
 def test_the_steps_rebuild_the_runs_table(engine, budget, tmp_path):
     ds = td.sweep(Corridor(), AGENTS, runs=[3, 8], seed=2, engine=engine, **budget)
@@ -89,8 +90,7 @@ def test_cells_and_moves_are_named():
         assert step.next_cell == tuple(np.clip(moved, 0, (2, 3)))
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@xla_if_exhaustive
 def test_snapshots_are_the_ends_of_shorter_runs(engine):
     agent, call = td.SarsaLambda(alpha=0.25), {"seed": 2, "max_episode_steps": 9}
     shots = td.snapshots(Corridor(), agent, [3000, 1, 2, 57], run=3, engine=engine, **call)

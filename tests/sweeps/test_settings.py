@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import xla_if_exhaustive
 from sweep_problems import SARSA, Conveyor, Corridor, Pays, assert_same_bits
 
 import jaxtd as td
@@ -134,8 +135,7 @@ def test_environments_that_differ_only_in_arrays_share_a_program(make):
     assert len(make_jobs(parse_request(td.per_run(make), SARSA, episodes=1, runs=20))) == 1
 
 
-@pytest.mark.routine("kernel")
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@xla_if_exhaustive
 def test_each_run_in_its_own_environment(engine):
     def make(run):
         return td.envs.RandomMDP(5 + run % 2, 2, seed=run)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from marks import both_engines, xla_if_exhaustive
 from sweep_problems import (
     ALPHA,
     SARSA,
@@ -25,7 +26,6 @@ from jaxtd.system.memory import require_memory
 
 pytestmark = pytest.mark.traced_once
 
-both_engines = pytest.mark.parametrize("engine", ["kernel", "xla"])
 TD0 = td.TD0(alpha=0.5)
 
 
@@ -87,8 +87,7 @@ def test_totals_are_exact_beyond_float32(engine):
     assert ds.mean_return.item() == -300_003
 
 
-@pytest.mark.routine("kernel")
-@both_engines
+@xla_if_exhaustive
 @pytest.mark.parametrize("budget", [{"episodes": 1100}, {"steps": 6000}])
 def test_a_run_has_the_same_bits_alone_and_in_any_sweep(engine, budget, monkeypatch):
     def sweep(env, agent, runs):
@@ -242,7 +241,7 @@ def test_one_endless_run_stops_a_wide_sweep(monkeypatch):
     assert np.concatenate(stepped).sum(dtype=float) < 5_000 * 10**7 / 100
 
 
-@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@both_engines
 def test_a_state_may_hold_a_key(engine):
     class Seeded(td.Env):
         num_states, num_actions = 3, 1
