@@ -50,8 +50,8 @@ from .runs.training import train as train
 from .sweeps.api import sweep as sweep
 from .sweeps.errors import SweepError as SweepError
 from .sweeps.errors import SweepInterrupted as SweepInterrupted
-from .sweeps.loading import load as load
 from .sweeps.replays import replay as replay
 from .sweeps.results.combining import combine as combine
-from .sweeps.results.files import save as save
 from .sweeps.snapshots import snapshots as snapshots
+from .sweeps.storage import load as load
+from .sweeps.storage import save as save

@@ -64,3 +64,9 @@ CHECKPOINTS = {
         Conveyor(reward=td.vary(np.float32([0.9999999, 0.5]))), td.TD0(alpha=0.5), episodes=5
     ),
 }
+
+COMMANDS = {
+    "command_prediction": "random-walk --agent td0 --gamma 0.5,1 --episodes 5",
+    "command_steps": "cliff-walking --agent sarsa --steps 100 --max-episode-steps 20",
+}
+"""What followed `jaxtd sweep --alpha 0.1,0.2 --runs 4` to make these checkpoints."""

@@ -4,11 +4,13 @@ import shutil
 
 import golden
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sweep_problems import recut
 
 import jaxtd as td
+from jaxtd.cli import main
 
 pytestmark = pytest.mark.optimized_xla
 
@@ -82,3 +84,15 @@ def test_a_checkpoint_of_rounded_values_gives_its_runs_under_those(tmp_path):
 def test_a_checkpoint_of_another_sweep_is_refused(change, part, tmp_path):
     with pytest.raises(ValueError, match=f"differs in: {part}"):
         td.sweep(**golden.CHECKPOINTS["half"] | change, checkpoint=copy_of("half", tmp_path))
+
+
+@pytest.mark.parametrize("name", golden.COMMANDS)
+def test_a_commands_checkpoint_opens_though_its_default_recording_has_changed(name, tmp_path):
+    command = f"sweep {golden.COMMANDS[name]} --alpha 0.1,0.2 --runs 4".split()
+    resuming = ["--checkpoint", copy_of(name, tmp_path)]
+    for extra in ([], resuming, resuming):
+        assert main([*command, *extra, "--out", str(tmp_path)]) == 0
+    anew, *resumed = (pd.read_csv(tmp_path / f"sweep{k}.csv") for k in ("", "-2", "-3"))
+    for table in resumed:
+        pd.testing.assert_frame_equal(table, anew, rtol=1e-4)
+    assert main([*command, *resuming, "--seed", "1", "--out", str(tmp_path)]) == 1

@@ -7,7 +7,7 @@ import equinox as eqx
 from jax import Array
 
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
-from jaxtd.policies import as_policy
+from jaxtd.policies import Policy, as_policy
 
 
 class TDControl(Bootstrapping):
@@ -22,6 +22,9 @@ class Sarsa(TDControl):
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.q[ahead.choose_action()]
+
+    def evaluated_policy(self) -> Policy:
+        return self.behaviour()
 
 
 class QLearning(TDControl):
@@ -47,3 +50,6 @@ class ExpectedSarsa(TDControl):
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.expectation(self.target_policy)
+
+    def evaluated_policy(self) -> Policy:
+        return self.target_policy or self.behaviour()

@@ -49,7 +49,7 @@ class Differential(Bootstrapping):
 
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         ahead, before = self.look_ahead(memory, transition, key), transition.before
-        target = transition.reward - memory.reward_rate + self.next_value(ahead)
+        target = transition.reward - memory.reward_rate + self._worth(ahead)
         update = self.move(memory.table, self.entry_of(transition), target, before)
         rate = memory.rate.add(value_at(self.beta, clock(before, None)) * update.error)
         return update._replace(memory=Memory(update.memory, rate), next_action=ahead.chosen)

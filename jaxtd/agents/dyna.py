@@ -91,7 +91,7 @@ class DynaQ(QLearning):
             entry, ahead = self.entry_of(imagined), self.look_ahead(table, imagined, key)
             visits = None if table.visits is None else jnp.maximum(table.visits[entry] - 1, 0)
             table, alpha = self.step_size(table, visits, transition.before)
-            target = self.target(imagined, self.next_value(ahead))
+            target = self.target(imagined, self._worth(ahead))
             return table.add(entry, alpha * (target - table.at(entry)))
 
         table = jax.lax.fori_loop(0, self.planning_steps, plan, update.memory)

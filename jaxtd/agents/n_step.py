@@ -19,7 +19,7 @@ from jaxtd.core import Env, Transition, Update
 from jaxtd.core.fields import checked_size
 from jaxtd.core.grids import Column, Vary
 from jaxtd.features.base import within
-from jaxtd.policies import Greedy, as_policy
+from jaxtd.policies import Greedy, Policy, as_policy
 
 SMALLEST_ROOM = 16
 SPARE_ROOM = 8
@@ -76,7 +76,7 @@ class NStepAgent(Bootstrapping):
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         entry, ended = self.entry_of(transition), transition.terminated | transition.truncated
         ahead = self.look_ahead(memory, transition, key)
-        next_value = self.next_value(ahead)
+        next_value = self._worth(ahead)
         # This step's own target is not known yet, so the update reports the one-step one.
         target = self.target(transition, next_value)
         error = target - memory.table.at(entry)
@@ -167,7 +167,10 @@ class TreeBackup(NStepAgent):
     target_policy: Any = eqx.field(default=None, converter=as_policy)
 
     def next_value(self, ahead: Lookahead) -> Array:
-        return ahead.expectation(self.target_policy or Greedy())
+        return ahead.expectation(self.evaluated_policy())
+
+    def evaluated_policy(self) -> Policy:
+        return self.target_policy or Greedy()
 
     def _extra(self, table: Table, transition: Transition) -> Array:
         return transition.before.legal
@@ -176,7 +179,7 @@ class TreeBackup(NStepAgent):
         return None
 
     def _target(self, memory: Memory, now: Transition, rest: Array) -> tuple[Array, None]:
-        window, policy = memory.window, self.target_policy or Greedy()
+        window, policy = memory.window, self.evaluated_policy()
 
         def descend(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             k, gain, weight = loop

@@ -209,5 +209,6 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
+    message = re.sub(r'on_failure="(\w+)"', r"--on-failure \1", message)
     print("jaxtd:", " ".join(message.split()), file=sys.stderr)
     return status

@@ -11,16 +11,13 @@ import pandas as pd
 import xarray as xr
 
 import jaxtd as td
-from jaxtd.cli.agents import grid_sizes
 from jaxtd.cli.interrupts import leave, on_ctrl_c
 from jaxtd.cli.output import claim_name
 from jaxtd.cli.parsing import split_names
-from jaxtd.cli.scores import Score, choose_score
+from jaxtd.cli.recording import Recording, Wishes, recording_for, recording_of_first_release
+from jaxtd.cli.scores import Score, choose_score, final_error
 from jaxtd.cli.summary_plot import summary_plot
 
-MOST_CURVE_POINTS = 10**7
-"""Learning curves that nobody asked for are thinned to about this many numbers."""
-POINTS_AGAINST_STEPS = 200
 MOST_ROWS = 100
 
 
@@ -28,41 +25,39 @@ def run_and_report(
     env: td.Env, agents: dict[str, Any], *, title: str, out: Path, record: list[str], **options: Any
 ) -> None:
     """Run `td.sweep` with `options`, and write its dataset, table and plot in `out`."""
-    first = next(iter(agents.values()))
-    predicts, learned = first.table == "v", "weights" if first.features else first.table
-    if predicts and type(env).model is td.Env.model:
+    budget = options["episodes"], options["steps"], options["runs"], options.pop("every")
+    wishes = Wishes(env, agents, split_names(record), *budget)
+    if wishes.predicts and type(env).model is td.Env.model:
         raise ValueError(
             f"--agent: prediction is scored against exact values, and {title} has none. Choose a "
             "control agent such as sarsa, or a problem such as random-walk. In Python, td.sweep "
             "runs it unscored"
         )
-    mapped = options["runs"] == 1 and not first.features and _has_grid(env)
-    names = split_names(record)
-    if not names:
-        by_step = ["reward"] * (options["steps"] is not None)
-        names = ["rms_error"] if predicts else ["episode_return", *by_step]
-        if options["every"] is None:
-            options["every"] = _affordable_stride(
-                env, agents, options["episodes"], options["steps"]
-            )
-    finals = [learned] * (predicts or mapped) + ["final_rms_error"] * predicts
-    kept, reduce = tuple(dict.fromkeys(names + finals)), not record and options["runs"] > 1
-    ds = _sweep(out, env, agents, record=kept, reduce=reduce, **options)
+    mapped = wishes.runs == 1 and not wishes.agent.features and _has_grid(env)
+    ds, recording = _sweep_or_resume(out, wishes, recording_for(wishes, mapped), options)
 
     # Saved first, so that nothing that goes wrong below can cost the results.
     file = _save(ds, out)
     print(f"Wrote {file}\n")
-    curve = "rms_error" if predicts else "episode_return" if ds.episodes.any() else "reward"
-    rebuilt = options["steps"] is not None and options["every"] is None
-    drawable = curve in names and (not rebuilt or "episode_length" in names)
+    if wishes.predicts and "final_rms_error" not in ds:
+        ds["final_rms_error"] = final_error(ds.v, env, wishes.agent)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
         score = choose_score(ds, continuing=_never_ends(env))
         best = _print_scores(ds, score, file.with_suffix(".csv"))
-        curves, world = (curve if drawable else None), (env if mapped else None)
-        figure = summary_plot(ds, score.values, best.setting, title, curves, world)
+        curve = _curve(score, recording, wishes)
+        world = env if mapped and wishes.agent.table in ds else None
+        figure = summary_plot(ds, score, best.setting, title, curve, world)
     figure.savefig(file.with_suffix(".png"), dpi=150)
     print(f"Wrote {file.with_suffix('.csv')} and {file.with_suffix('.png')}")
+
+
+def _curve(score: Score, recording: Recording, wishes: Wishes) -> str | None:
+    """Return the recorded curve that best shows the score improve."""
+    rebuilt = wishes.steps is not None and recording.every is None
+    if rebuilt and "episode_length" not in recording.record:
+        return None
+    return next((name for name in score.curves if name in recording.record), None)
 
 
 def _never_ends(env: td.Env) -> bool:
@@ -95,30 +90,37 @@ def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     return best
 
 
+def _sweep_or_resume(
+    out: Path, wishes: Wishes, recording: Recording, options: dict[str, Any]
+) -> tuple[xr.Dataset, Recording]:
+    """Return the dataset and how it was recorded, which an older checkpoint may decide."""
+    refusals = []
+    for each in dict.fromkeys([recording, recording_of_first_release(wishes)]):
+        try:
+            return _sweep(out, wishes.env, wishes.agents, **each._asdict(), **options), each
+        except ValueError as error:
+            if "belongs to a different sweep" not in str(error):
+                raise
+            refusals.append(error)
+    raise refusals[0]
+
+
 def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
-    """Call `td.sweep`. If it stops early with no checkpoint, save the runs that had finished."""
+    """Call `td.sweep`. If it stops early, save finished runs that no checkpoint can give back."""
     try:
         # With Python's own handler in place, the sweep stops its workers in good order.
         with on_ctrl_c(signal.default_int_handler):
             return td.sweep(*args, **options)
     except (KeyboardInterrupt, td.SweepError) as stop:
         partial = getattr(stop, "results", None)
-        if options["checkpoint"] is None and partial is not None:
+        outdated = isinstance(stop, ValueError)
+        if (options["checkpoint"] is None or outdated) and partial is not None:
             finished = partial.get("finished", xr.ones_like(partial.steps, bool))
             if finished.any():
                 print(f"Wrote {int(finished.sum()):,} finished runs in {_save(partial, out)}")
         if isinstance(stop, KeyboardInterrupt):
             leave()
         raise
-
-
-def _affordable_stride(env: Any, agents: dict[str, Any], episodes: Any, steps: Any) -> int | None:
-    """Return `every` for the default curves, or None for each episode."""
-    settings = len(agents) * math.prod(grid_sizes(env, agents))
-    points = max(MOST_CURVE_POINTS // settings, 1)
-    if steps is not None:
-        return max(-(-steps // min(points, POINTS_AGAINST_STEPS)), 1)
-    return -(-episodes // points) if episodes > points else None
 
 
 def _save(ds: xr.Dataset, out: Path) -> Path:

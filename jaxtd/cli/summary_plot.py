@@ -1,5 +1,6 @@
 """The picture that `jaxtd sweep` writes."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxtd as td
+from jaxtd.cli.scores import Score
+from jaxtd.stats.labels import lacks
 
 MOST_LINES = 12
 
 
 def summary_plot(
     ds: xr.Dataset,
-    score: xr.DataArray,
+    scored: Score,
     best: dict[str, Any],
     title: str,
     curve: str | None,
@@ -24,6 +27,7 @@ def summary_plot(
 
     With a gridworld, add what the best setting's first run learned there.
     """
+    score, tuned = scored.values, _best_of_each(scored) | best
     varied = [str(dim) for dim in score.dims if dim not in ("agent", "run")]
     varied = [dim for dim in varied if score.sizes[dim] > 1]
     agents = score.agent.values.tolist()
@@ -39,12 +43,7 @@ def summary_plot(
         axes = axes[:-1]
 
     if maps:
-        rest = {dim: best[dim] for dim in varied[2:]}
-        means = score.sel(rest).mean("run", skipna=False)
-        scale: dict[str, Any] = {"vmin": float(means.min()), "vmax": float(means.max())}
-        for ax, name in zip(axes, maps, strict=False):
-            td.plot.heat_map(score.sel(rest).sel(agent=name), *varied[:2], ax=ax, **scale)
-            ax.set_title(", ".join([name, *(f"{dim} = {value:g}" for dim, value in rest.items())]))
+        _draw_maps(axes, score, varied, tuned)
     elif varied:
         td.plot.sensitivity(score, varied[0], ax=axes[0])
     elif not curve:
@@ -57,12 +56,37 @@ def summary_plot(
         axes[0].set(xlim=(-0.5, len(agents) - 0.5), ylabel=str(score.name).replace("_", " "))
     if curve:
         if lines > MOST_LINES:
-            chosen = {dim: best[dim] for dim in varied}
+            chosen = {dim: tuned[dim] for dim in varied}
             ds = ds.sel(chosen)
             axes[-1].set_title(", ".join(f"{dim} = {value:g}" for dim, value in chosen.items()))
         td.plot.learning_curves(ds, curve, ax=axes[-1])
         _zoom_past_the_start(axes[-1])
     return figure
+
+
+def _draw_maps(axes: Any, score: xr.DataArray, varied: list[str], tuned: dict[str, Any]) -> None:
+    """Give each agent a heat map over the first two fields that it varies, on one scale."""
+    maps = []
+    for name in score.agent.values.tolist():
+        one = score.sel(agent=name)
+        own = [dim for dim in varied if not lacks(one, dim).all()]
+        rest = {dim: tuned[dim] for dim in own[2:]}
+        title = ", ".join([name, *(f"{dim} = {value:g}" for dim, value in rest.items())])
+        maps.append((one.sel(rest), list(dict.fromkeys(own + varied))[:2], title))
+    means = xr.DataArray(np.hstack([x.mean("run", skipna=False).values.ravel() for x, *_ in maps]))
+    for ax, (one, dims, title) in zip(axes, maps, strict=False):
+        td.plot.heat_map(one, *dims, ax=ax, vmin=float(means.min()), vmax=float(means.max()))
+        ax.set_title(title)
+
+
+def _best_of_each(scored: Score) -> dict[str, Any]:
+    """Return a label for every dimension: the best one of an agent that varies it."""
+    score = scored.values
+    found = {str(dim): score[dim].values[0] for dim in score.dims}
+    for agent in score.agent.values:
+        with contextlib.suppress(ValueError):  # All its settings may have failed.
+            found |= td.stats.best(score.sel(agent=agent), maximize=scored.maximize).setting
+    return found
 
 
 def _draw_learned(ax: Axes, world: Any, ds: xr.Dataset, best: dict[str, Any]) -> None:

@@ -46,6 +46,14 @@ class Vary:
             "fields hold whole grids: test them in its methods instead"
         )
 
+    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+        raise TypeError(
+            "a td.vary grid takes no arithmetic. Do it first, as in td.vary(np.array([1, 2]) / 8)"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
+
     def __eq__(self, other: object) -> bool:
         return bool(self) if isinstance(other, numbers.Number) else self is other
 
@@ -70,7 +78,10 @@ def vary(values: Iterable[float], name: str | None = None) -> Any:
     given: Any = values if hasattr(values, "dtype") or not np.iterable(values) else list(values)
     grid = np.asarray(given)
     if grid.ndim != 1 or grid.dtype.kind not in "biuf":
-        raise TypeError(f"vary: values must be a flat list of numbers, not {values!r}")
+        raise TypeError(
+            f"vary: values must be a flat list of numbers, not {values!r}. To compare anything "
+            "else, give td.sweep a dict of agents or environments"
+        )
     if name is not None and not (isinstance(name, str) and name.isidentifier()):
         raise ValueError(f"vary: name must be a word such as 'slip', not {name!r}")
     exact = [np.asarray(x).item() for x in given] if isinstance(given, list) else grid.tolist()

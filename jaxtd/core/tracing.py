@@ -62,6 +62,16 @@ def explained() -> Iterator[None]:
         ) from error
 
 
+def with_jax_arrays[Tree](tree: Tree) -> Tree:
+    """Return a component whose NumPy fields take traced indices, as they do in a run."""
+
+    def converted(leaf: Any) -> Any:
+        numbers = isinstance(leaf, np.ndarray) and leaf.ndim and leaf.dtype.kind in "biuf"
+        return jax.numpy.asarray(leaf) if numbers else leaf
+
+    return jax.tree.map(converted, tree)
+
+
 def inputs_read(jaxpr: Any) -> list[bool]:
     """Return whether each input of a jaxpr may reach a result or an effect."""
     live = set(map(id, jaxpr.outvars))

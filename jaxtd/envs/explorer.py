@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxtd.core import Env
 from jaxtd.core.keys import GOLDEN, as_key, close_keys, mixed, open_keys
+from jaxtd.core.tracing import with_jax_arrays
 from jaxtd.runs.world import World
 
 BATCH = 1024
@@ -31,7 +32,8 @@ class Explorer:
     """Steps an environment from the states that it has reached, and checks each step."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
-        self.env, self.world, self.rng, self.name = env, World(env), rng, type(env).__name__
+        self.env, self.rng, self.name = env, rng, type(env).__name__
+        self.world = World(with_jax_arrays(env))
         self.found: dict[int, tuple[Any, int]] = {}
         """For each table row, the latest batch of states that held it, and where."""
         self._reset = jax.jit(jax.vmap(self._reset_one))

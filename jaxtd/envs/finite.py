@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtd.core import Env, Step
 from jaxtd.core.grids import grids_in
 from jaxtd.core.model import Model, checked_model
-from jaxtd.core.tracing import afresh
+from jaxtd.core.tracing import afresh, explained, with_jax_arrays
 
 
 class FiniteEnv(Env):
@@ -49,18 +49,19 @@ class FiniteEnv(Env):
             raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
 
         def outcomes(state: Array, action: Array) -> tuple[Any, ...]:
-            chances = jnp.asarray(self.probabilities(state, action), float)
+            chances = jnp.asarray(env.probabilities(state, action), float)
             numbers = jnp.arange(len(chances), dtype=jnp.int32)
-            return chances, *jax.vmap(lambda k: self.transition(state, action, k))(numbers)
+            return chances, *jax.vmap(lambda k: env.transition(state, action, k))(numbers)
 
         def describe(state: Any) -> tuple[Array, ...]:
             actions = jnp.arange(self.num_actions, dtype=jnp.int32)
             lists = jax.vmap(outcomes, (None, 0))(state, actions)
-            return *lists, jnp.asarray(self.legal_actions(state), bool)
+            return *lists, jnp.asarray(env.legal_actions(state), bool)
 
         # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
-        with jax.enable_x64(True), afresh():
-            start = np.asarray(self.start())
+        with jax.enable_x64(True), afresh(), explained():
+            env = with_jax_arrays(self)
+            start = np.asarray(env.start())
             states = np.arange(self.num_states, dtype=np.int32)
             tabulate = jax.jit(lambda: jax.vmap(describe)(states)).lower().compile()
             probability, next_state, reward, terminated, legal = map(np.asarray, tabulate())

@@ -10,7 +10,7 @@ from jaxtd.core import Env
 from jaxtd.core.fields import require_count, require_one_setting
 from jaxtd.core.model import Model
 from jaxtd.core.per_run import PerRun
-from jaxtd.core.tracing import afresh
+from jaxtd.core.tracing import afresh, explained, with_jax_arrays
 from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import (
     Dynamics,
@@ -56,8 +56,8 @@ def evaluate(
 def true_values(env: Env | Model, agent: Any) -> np.ndarray:
     """Return what `rms_error` compares an agent's table with, NaN where an entry does not count.
 
-    That is q* for control. For prediction it is v of the evaluated policy, in the states
-    that the agent can visit.
+    For control that is q*, or q of a `fixed_target`. For prediction it is v of the evaluated
+    policy, in the states that the agent can visit.
     """
     if hasattr(agent, "why_no_true_values"):
         raise TypeError(f"{type(agent).__name__} has no rms_error: {agent.why_no_true_values()}")
@@ -65,13 +65,26 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
         if not hasattr(agent, needed):
             raise TypeError(f"{type(agent).__name__} needs `{needed}` to have true values")
     if agent.table == "q":
-        values = solve(env, agent.gamma).q
+        target = fixed_target(agent)
+        values = (evaluate(env, target, agent.gamma) if target else solve(env, agent.gamma)).q
         return np.where(np.isfinite(values), values, np.nan)
     dynamics = Dynamics(env)
     behaviour = getattr(agent, "behaviour", agent.evaluated_policy)()
     visited = dynamics.visited(policy_table(dynamics, behaviour, None))
     values = evaluate(env, agent.evaluated_policy(), agent.gamma).v
     return np.where(visited & np.isfinite(values), values, np.nan)
+
+
+def fixed_target(agent: Any) -> Policy | None:
+    """Return the policy whose values a control agent learns, if no learning can change it."""
+    # A subclass with a rule of its own may evaluate another policy than its parent does.
+    for kind in type(agent).__mro__:
+        if "evaluated_policy" in vars(kind):
+            policy = as_policy(agent.evaluated_policy())
+            return policy if type(policy) in (Fixed, Uniform) else None
+        if "next_value" in vars(kind):
+            break
+    return None
 
 
 def learned_value(
@@ -160,6 +173,8 @@ def _action_values(dynamics: Dynamics, q: Any) -> np.ndarray:
 
 def policy_table(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
     """Return π(a | s) as a float64 table."""
+    if given is None and q is not None:
+        raise ValueError("q needs a policy that acts on it, such as td.policies.Greedy()")
     policy, (states, actions) = as_policy(given) or Uniform(), dynamics.legal.shape
     require_one_setting("policy", policy)
     policy.check_shape(states, actions)
@@ -187,12 +202,13 @@ def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
         raise ValueError(f"policy: {name} acts on action values. Give them as q=")
     q = np.zeros(dynamics.legal.shape) if q is None else _action_values(dynamics, q)
     if q.ndim != 2:
-        raise ValueError("q must be one table; td.exact.learned_value takes many")
+        raise ValueError("q must be one table. For the returns of many, use td.exact.learned_value")
 
     def row(state: jax.Array, values: jax.Array, legal: jax.Array) -> jax.Array:
         start = Clock(jnp.int32(0), jnp.int32(0), None)
-        return policy.distribution(Options(state, values, legal, start))
+        return indexable.distribution(Options(state, values, legal, start))
 
     states = np.arange(len(q), dtype=np.int32)
-    with afresh():
+    with afresh(), explained():
+        indexable = with_jax_arrays(policy)
         return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))

@@ -15,8 +15,6 @@ from jaxtd.exact.optimal import MOST_EVALUATIONS, TIE
 
 def reward_rate(env: Env | Model, policy: Any = None, *, q: Any = None) -> float:
     """Return a policy's reward per step, from the start. It is given as for `evaluate`."""
-    if policy is None and q is not None:
-        raise ValueError("q needs a policy that acts on it, such as td.policies.Greedy()")
     dynamics = Dynamics(env)
     rates, _ = _rates_and_values(dynamics, policy_table(dynamics, policy, q))
     return float(rates[-1])

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtd.core import Env
 from jaxtd.core.fields import require_one_setting
+from jaxtd.core.tracing import explained, with_jax_arrays
 from jaxtd.features.base import Features, encode
 
 if TYPE_CHECKING:
@@ -36,10 +37,11 @@ def values(env: Env, features: Features, weights: Any, observations: Any) -> "xr
         raise ValueError("observations must be a list. For one, write [observation]")
 
     def listed(point: Any) -> tuple[Any, ...]:
-        encoded, outside = encode(features, point)
+        encoded, outside = encode(with_jax_arrays(features), point)
         return encoded.places(size), encoded.active.values, outside
 
-    indices, x, outside = jax.device_get(jax.vmap(listed)(points))
+    with explained():
+        indices, x, outside = jax.device_get(jax.vmap(listed)(points))
     for first in np.flatnonzero(outside)[:1]:
         why = features._why_outside(points[first])
         raise ValueError(

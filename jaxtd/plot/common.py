@@ -44,6 +44,11 @@ def literal(value: Any) -> str:
     return (f"{value:g}" if isinstance(value, float) else str(value)).replace("$", r"\$")
 
 
+def brief(value: float) -> str:
+    """Return three digits, or up to five where that spares an exponent."""
+    return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
 def words(name: Any) -> str:
     """Return the label for a variable or a dimension."""
     return "" if name is None else literal(WORDS.get(name, str(name).replace("_", " ")))

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
-from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled
+from jaxtd.plot.common import add_colorbar, brief, ink_on, literal, or_new, styled
 from jaxtd.plot.layouts import layout
+from jaxtd.stats.labels import without_copies
 
 WALL, CLIFF = "#404040", "#c8c8c8"
 MOST_LABELLED_COLUMNS = 16
@@ -55,7 +57,7 @@ def values(env: Any, table: ArrayLike, *, ax: Axes | None = None, **style: Any) 
         inks = ink_on(image, cells)
         for row, column in np.argwhere(np.isfinite(cells)):
             value, ink = cells[row, column], inks[row, column]
-            ax.text(column, row + 0.46, f"{value:.3g}", ha="center", va="bottom", size=7, c=ink)
+            ax.text(column, row + 0.46, brief(value), ha="center", va="bottom", size=7, c=ink)
     add_colorbar(ax, image, "value")
     return ax
 
@@ -111,10 +113,13 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
 def _table(table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
     if "feature" in getattr(table, "dims", ()):
         raise ValueError("these are weights. Turn them into values with td.features.values")
+    table = without_copies(table) if isinstance(table, xr.DataArray) else table
     given = np.asarray(table, float)
     if given.shape not in shapes:
+        others = [dim for dim in getattr(table, "dims", ()) if dim not in ("state", "action")]
         raise ValueError(
             f"the table has shape {given.shape}, and this problem needs "
-            f"{' or '.join(map(str, shapes))}. Choose one run with .sel(...), or take their mean"
+            f"{' or '.join(map(str, shapes))}. Choose one {', '.join(others) or 'run'} with "
+            ".sel(...), or take their mean"
         )
     return given

@@ -79,6 +79,8 @@ def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
             raise ValueError("an estimate's observations give its grid, so leave out the shape")
         places, panels = _observed_places(env.observations)
         return dataclasses.replace(_from_model(env.model(), places), panels=panels)
+    if isinstance(env, td.envs.Switching):
+        raise TypeError("a Switching has no one grid: draw env.before or env.after")
     if not isinstance(env, td.Env) or shape is None:
         raise TypeError(
             f"{type(env).__name__} has no grid: it must be a gridworld, such as the cliff or a map "

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from jaxtd import stats
-from jaxtd.plot.common import add_colorbar, ink_on, literal, or_new, styled, words
+from jaxtd.plot.common import add_colorbar, brief, ink_on, literal, or_new, styled, words
 from jaxtd.plot.gaps import NOT_VARIED, mark_missing, mark_missing_cells, with_own_place
 from jaxtd.plot.legends import legend_beside
 from jaxtd.stats import labels
@@ -128,7 +128,7 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
         inks = ink_on(image, mean.values)
         for row, column in np.argwhere(np.isfinite(mean.values)):
             value, ink = mean.values[row, column], inks[row, column]
-            ax.text(column, row, f"{value:.3g}", ha="center", va="center", size="small", c=ink)
+            ax.text(column, row, brief(value), ha="center", va="center", size="small", c=ink)
     add_colorbar(ax, image, words(score.name))
     return ax
 

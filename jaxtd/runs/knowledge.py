@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtd.core import Agent, Env
-from jaxtd.core.tracing import afresh
+from jaxtd.core.tracing import afresh, explained, with_jax_arrays
 from jaxtd.features.base import features_of
 from jaxtd.runs import masks
 from jaxtd.runs.recorder import Recorder
@@ -23,9 +23,11 @@ def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[
     """Return the tables that a run needs: the fields that each depends on, and how to make it."""
     tables: dict[str, tuple[Any, Maker]] = {}
     if "truth" in recorder.needs:
+        from jaxtd.exact.evaluation import fixed_target
+
         # How an agent learns changes no true value, and only γ changes q*.
         names = [field.name for field in dataclasses.fields(agent) if field.name not in LEARNING]
-        if agent.table == "q" and "gamma" in names:
+        if agent.table == "q" and "gamma" in names and not fixed_target(agent):
             names = ["gamma", *["features"] * bool(features_of(agent))]
         tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
     if recorder.watches_masks(env, agent) and type(env).model is not Env.model:
@@ -38,8 +40,8 @@ def _truth(env: Env, agent: Agent) -> np.ndarray:
 
     truth = np.asarray(true_values(env, agent), np.float32)
     if (world := World.of(env, agent)).features and is_concrete(world.features):
-        with afresh():
-            outside = np.asarray(world.every_state()[1])
+        with afresh(), explained():
+            outside = np.asarray(World(*with_jax_arrays((env, world.features))).every_state()[1])
         for state in np.flatnonzero(outside & ~np.isnan(truth).reshape(len(truth), -1).all(1))[:1]:
             raise ValueError(
                 f"record: rms_error counts state {state}, which the features' range leaves out"
@@ -65,7 +67,10 @@ def require_harmless_gaps(env: Env, agent: Any) -> None:
     """Raise if `initial_value` has NaN where, as far as can be known, a run could use it."""
     gaps = np.isnan(agent.initial_value)
     if features_of(agent):
-        raise ValueError("initial_value has NaN, and with features every weight must be a number")
+        raise ValueError(
+            "initial_value has NaN, and with features every weight must be a number. "
+            'If a sweep padded these, use .dropna("feature")'
+        )
     if gaps.shape != (env._rows(), env.num_actions)[: 1 + (agent.table == "q")]:
         return  # The agent itself says what is wrong with the shape.
     try:
@@ -78,8 +83,9 @@ def require_harmless_gaps(env: Env, agent: Any) -> None:
             return
         used = np.ones(gaps.shape, bool)
         if agent.table == "q" and env._masks_actions():
-            with afresh():
-                used = np.asarray(masks.legal_by_row(World(env), np.dtype(np.int32)))
+            with afresh(), explained():
+                world = World(with_jax_arrays(env))
+                used = np.asarray(masks.legal_by_row(world, np.dtype(np.int32)))
     for entry in np.argwhere(gaps & used)[:1]:
         raise ValueError(
             f"initial_value is NaN at {tuple(entry.tolist())}, which a run can use. Only illegal "

@@ -121,7 +121,10 @@ class Task:
     def _learn(self, memory: Any, transition: Transition, key: Array) -> Update:
         """Return the agent's update, with its memory conformed and its `value` filled in."""
         update = self.agent.learn(memory, transition, key)
-        memory = as_like(memory, update.memory, f"{type(self.agent).__name__}.learn's memory")
+        name = f"{type(self.agent).__name__}.learn"
+        if not isinstance(update, Update):
+            raise TypeError(f"{name} must return td.Update(memory), not {type(update).__name__}")
+        memory = as_like(memory, update.memory, f"{name}'s memory")
         value = update.value
         if value is None:
             table, entry = self.agent.values(memory), (transition.before.state, transition.action)

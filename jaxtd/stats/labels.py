@@ -27,6 +27,11 @@ def lacks(data: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.DataArray:
     return unused.copy(data=np.reshape(found, unused.shape))
 
 
+def without_copies[Data: (xr.DataArray, xr.Dataset)](data: Data) -> Data:
+    """Drop the dimensions that no agent in `data` varied."""
+    return data.isel({dim: 0 for dim in data.dims if lacks(data, dim).all()}, drop=True)
+
+
 def spread_over(mask: xr.DataArray, grid: xr.DataArray) -> np.ndarray:
     """Return a mask with the dimensions of `grid`, in their order."""
     return mask.variable.set_dims(dict(grid.sizes)).values

@@ -33,6 +33,10 @@ class Best:
     """Whether there are several settings, and all score the same in every run."""
     _notes: tuple[str, ...]
 
+    def select[Data: (xr.DataArray, xr.Dataset)](self, data: Data) -> Data:
+        """Return a sweep's data at this setting, less the axes that only other agents varied."""
+        return labels.without_copies(data.sel(self.setting))
+
     def __repr__(self) -> str:
         if self.tied:
             lines = [

@@ -95,9 +95,22 @@ def test_sweep_gives_what_the_library_gives(jaxtd, tmp_path):
     assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_one_run_is_drawn(jaxtd, monkeypatch):
-    figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+@pytest.fixture
+def figures(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    return drawn
+
+
+def test_fields_that_the_best_agent_lacks_are_drawn_at_their_own_best(jaxtd, figures):
+    grids = "--alpha 0.3,0.5 --epsilon 0,0.1 --beta 0.5,1 --initial-value 0,1"
+    agents = "--agent sarsa,differential-sarsa --max-episode-steps 200"
+    assert "Best: agent=sarsa" in jaxtd(f"sweep cliff-walking {agents} {grids} --episodes 50")
+    own = td.stats.best(td.load("out/sweep.nc").mean_return.sel(agent="differential-sarsa"))
+    assert f"beta = {own.setting['beta']:g}" in figures[0].axes[-1].get_title()
+
+
+def test_one_run_is_drawn(jaxtd, figures):
     printed = jaxtd(f"{SMALL} --runs 1")
     assert "one run" in printed and "nan" not in printed.lower()
     run = td.sweep(td.envs.CliffWalking(), td.Sarsa(alpha=0.5), episodes=10).sel(run=0)
@@ -268,7 +281,7 @@ def test_a_gymnasium_id_keeps_its_time_limit(jaxtd):
         (SMALL.replace("cliff-walking", "file"), "line 2"),
         (SMALL.replace("cliff-walking", "Nowhere-v0"), "Nowhere"),
         (SMALL.replace("cliff-walking", "FrozenLake-v1 --env-option map_name=9x9"), "9x9"),
-        (f"{SMALL} --alpha 1 --env-option step_reward=-3e38", "finite"),
+        (f"{SMALL} --alpha 1 --env-option step_reward=-3e38", "With --on-failure mark,"),
         (SMALL.replace("cliff-walking", "CartPole-v1"), "CartPole"),
     ],
 )
@@ -323,7 +336,7 @@ def sweep_map(text, options, folder, capsys):
     return capsys.readouterr().out, td.load(folder / "sweep.nc"), pd.read_csv(folder / "sweep.csv")
 
 
-def test_a_maze_that_pays_only_at_the_goal_is_scored_by_its_steps(tmp_path, capsys):
+def test_a_maze_that_pays_only_at_the_goal_is_scored_by_its_steps(tmp_path, capsys, figures):
     maze, options = (
         "S...\n...G\nstep_reward: 0\nreward G: 1",
         "--alpha 0,0.5 --gamma 0.9 --episodes 30",
@@ -331,6 +344,8 @@ def test_a_maze_that_pays_only_at_the_goal_is_scored_by_its_steps(tmp_path, caps
     out, ds, table = sweep_map(maze, options, tmp_path, capsys)
     assert "Every setting ties on mean_return" in out and "Best: agent=q-learning, alpha=0.5" in out
     np.testing.assert_allclose(table["mean"], (ds.steps / 30).mean("run").values.ravel())
+    curves = [line.get_ydata().mean() for line in figures[0].axes[-1].lines]
+    np.testing.assert_allclose(curves, table["mean"], rtol=1e-6)
 
 
 def test_a_task_with_no_end_has_a_score_and_curves(tmp_path, capsys):
@@ -345,3 +360,11 @@ def test_failed_runs_are_counted_and_placed(tmp_path, capsys):
     out, _, table = sweep_map("S..G", options, tmp_path, capsys)
     assert "20 of 40 runs failed: reward overflow" in out and "Not ranked" in out
     assert table.failed.tolist() == [0, 20]
+
+
+def test_the_finished_runs_of_a_checkpoint_that_cannot_go_on_are_saved(jaxtd, monkeypatch):
+    jaxtd(f"{SMALL} --checkpoint progress")
+    monkeypatch.setattr("jaxtd.sweeps.execute.resuming._library_has_changed", lambda *_: True)
+    monkeypatch.setattr("jaxtd.sweeps.execute.resuming._obstacle", lambda *_: "and differs")
+    assert main(f"{SMALL} --checkpoint progress".split()) == 1
+    assert td.load("out/sweep-2.nc").mean_return.equals(td.load("out/sweep.nc").mean_return)

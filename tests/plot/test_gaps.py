@@ -62,3 +62,16 @@ def test_failures_are_marked(ds):
     ]
     assert marks[0][0][:, 0].tolist() == [0.9] and marks[1][0].tolist() == [[3, 1]]
     assert MISSING in [text.get_text() for text in line.get_legend().texts]
+
+
+def test_the_best_setting_is_one_table_though_another_agent_has_more_axes(ax):
+    env = td.envs.GridWorld("S..G", step_reward=-1000)
+    agents = {"a": td.Sarsa(alpha=td.vary([0, 0.5])), "b": td.Sarsa(alpha=0, gamma=td.vary([0, 1]))}
+    ds = td.sweep(env, agents, episodes=30, runs=4)
+    found = td.stats.best(ds.mean_return)
+    assert found.select(ds).q.dims == ("run", "state", "action")
+    np.testing.assert_array_equal(found.select(ds.q), ds.q.sel(agent="a", alpha=0.5, gamma=1))
+    td.plot.values(env, ds.q.sel(**found.setting, run=0), ax=ax)
+    assert "-1000" in [text.get_text() for text in ax.texts]
+    with pytest.raises(ValueError, match="Choose one alpha with"):
+        td.plot.values(env, ds.q.sel(agent="a", run=0))

@@ -149,3 +149,70 @@ def test_the_warning_of_a_fallback_belongs_to_the_callers_line():
     with pytest.warns(UserWarning, match="slower XLA") as caught:
         td.sweep(env, td.TD0(alpha=0.5), episodes=1)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+class Tolls(td.envs.FiniteEnv):
+    costs: np.ndarray
+    num_states, num_actions = 3, 2
+
+    def transition(self, state, action, outcome):
+        return td.Step(state + 1, -self.costs[state] * (1 + action), state == 2)
+
+    def legal_actions(self, state):
+        return self.costs[state] > jnp.array([0, 1])
+
+
+class Listed(td.policies.Policy):
+    table: np.ndarray
+
+    def probabilities(self, options):
+        return self.table[options.state]
+
+
+class Matrix(td.features.Features):
+    rows: np.ndarray
+    num_features = 3
+
+    def active(self, observation):
+        return td.features.Active(values=self.rows[observation])
+
+
+def test_numpy_fields_take_traced_indices_outside_a_run_too():
+    env, features = Tolls(np.array([1.0, 2, 4])), Matrix(2 * np.eye(3))
+    td.check_env(env, steps=2_000)
+    assert td.exact.solve(env).v.tolist() == [-7, -6, -4]
+    assert td.exact.evaluate(env, Listed(np.full((3, 2), 0.5))).v.tolist() == [-10, -9, -6]
+    assert td.features.values(env, features, [1, 2, 3], [2, 0]).values.tolist() == [6, 2]
+    ds = td.sweep(env, td.TD0(alpha=0, features=features), episodes=1, record="final_rms_error")
+    assert ds.final_rms_error.item() == pytest.approx(np.sqrt((100 + 81 + 36) / 3))
+
+
+def test_a_numpy_global_is_explained_outside_a_run_too():
+    class Global(Tolls):
+        def legal_actions(self, state):
+            return np.ones((3, 2), bool)[state]
+
+    with pytest.raises(TypeError, match="test_user_code.py, line.*Use jnp"):
+        td.exact.solve(Global(np.ones(3)))
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"next_value": lambda self, ahead: ahead.q}, "Mine.next_value must be one number"),
+        ({"next_value": lambda self, ahead: ahead.expectation(np.ones(2) / 2)}, "Fixed.table"),
+        ({"learn": lambda self, memory, *_: memory}, "Mine.learn must return td.Update"),
+    ],
+)
+@pytest.mark.parametrize("base", [td.QLearning, td.NStepSarsa, td.QLambda])
+def test_a_sweep_explains_a_wrong_rule(base, members, message):
+    with pytest.raises(TypeError, match=message):
+        td.sweep(Line(), type("Mine", (base,), members)(alpha=0.5), steps=1)
+
+
+def test_a_grid_says_what_to_do_in_place_of_arithmetic_or_words():
+    for change in (lambda x: x / 8, lambda x: 1 - x, lambda x: np.float32(2) * x):
+        with pytest.raises(TypeError, match="Do it first"):
+            change(td.vary([0.1, 0.2]))
+    with pytest.raises(TypeError, match="dict of agents"):
+        td.vary(["replacing", "accumulating"])

@@ -114,3 +114,11 @@ def test_a_file_that_xarray_has_written_again_still_loads(ds, tmp_path):
     td.save(ds, tmp_path / "first.nc")
     xr.load_dataset(tmp_path / "first.nc").to_netcdf(tmp_path / "second.nc", engine="h5netcdf")
     assert td.load(tmp_path / "second.nc").identical(ds)
+
+
+def test_a_checkpoint_is_never_saved_over(tmp_path):
+    path = tmp_path / "progress"
+    whole = td.sweep(td.envs.RandomWalk(), td.TD0(alpha=0.5), episodes=2, checkpoint=path)
+    with pytest.raises(FileExistsError, match="is a checkpoint"):
+        td.save(whole[["mean_return"]], path)
+    assert td.load(path).identical(whole)

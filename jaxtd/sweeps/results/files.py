@@ -20,12 +20,8 @@ SEAL = b"jaxtd sha256"
 SEAL_BYTES = 32 + len(SEAL)
 
 
-def save(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
-    """Write a dataset as NetCDF. The file appears whole or not at all."""
-    import xarray as xr
-
-    if not isinstance(dataset, xr.Dataset):
-        raise TypeError(f"save takes a dataset and then a path, not a {type(dataset).__name__}")
+def write(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
+    """Write a sealed file, whole or not at all."""
     stamped = dataset.drop_encoding().assign_attrs({FORMAT_ATTRIBUTE: FORMAT})
     checksums = {
         name: {"fletcher32": True}
@@ -41,7 +37,7 @@ def save(dataset: "xr.Dataset", path: str | os.PathLike[str]) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> "xr.Dataset":
-    """Read a file that `save` wrote."""
+    """Read a file that `write` wrote."""
     import xarray as xr
 
     with open(path, "rb") as file:
