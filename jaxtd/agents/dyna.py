@@ -122,11 +122,12 @@ class DynaQ(QLearning):
     def _recall(self, model: Model, now: Transition, key: Array, number: Array) -> Transition:
         states, actions = len(model.places), len(now.before.legal)
         word = word_from(key, number)
-        slot = clip(below(word, model.size), states)
+        size = clip(model.size, states + 1)  # Known to be small, it takes half the multiplications.
+        slot = clip(below(word, size), states)
         state, known = model.visited.get(slot)
         state = clip(state, states)
         # Choosing the state used the whole part of word × size / 2³², which leaves the fraction.
-        action = clip(pick_among(known, uniform_of(word * model.size.astype(jnp.uint32))), actions)
+        action = clip(pick_among(known, uniform_of(word * size.astype(jnp.uint32))), actions)
         after, reward, step, legal = model.outcomes.get((slot, action))
         if step is not None:
             after = jnp.where(step > 0, after, state)
