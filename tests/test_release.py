@@ -87,7 +87,7 @@ def test_a_checkpoint_of_another_sweep_is_refused(change, part, tmp_path):
 
 
 @pytest.mark.parametrize("name", golden.COMMANDS)
-def test_a_commands_checkpoint_opens_though_its_default_recording_has_changed(name, tmp_path):
+def test_a_commands_checkpoint_opens_with_its_own_recording(name, tmp_path, capsys):
     command = f"sweep {golden.COMMANDS[name]} --alpha 0.1,0.2 --runs 4".split()
     resuming = ["--checkpoint", copy_of(name, tmp_path)]
     for extra in ([], resuming, resuming):
@@ -96,3 +96,4 @@ def test_a_commands_checkpoint_opens_though_its_default_recording_has_changed(na
     for table in resumed:
         pd.testing.assert_frame_equal(table, anew, rtol=1e-4)
     assert main([*command, *resuming, "--seed", "1", "--out", str(tmp_path)]) == 1
+    assert "differs in: seed." in capsys.readouterr().err

@@ -7,7 +7,7 @@ import equinox as eqx
 from jax import Array
 
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
-from jaxtd.policies import Policy, as_policy
+from jaxtd.policies import as_policy
 
 
 class TDControl(Bootstrapping):
@@ -22,9 +22,6 @@ class Sarsa(TDControl):
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.q[ahead.choose_action()]
-
-    def evaluated_policy(self) -> Policy:
-        return self.behaviour()
 
 
 class QLearning(TDControl):
@@ -50,6 +47,3 @@ class ExpectedSarsa(TDControl):
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.expectation(self.target_policy)
-
-    def evaluated_policy(self) -> Policy:
-        return self.target_policy or self.behaviour()

@@ -16,7 +16,7 @@ from jaxtd.core import Env, Observation, Transition, Update
 from jaxtd.core.conform import clip
 from jaxtd.core.fields import checked_size
 from jaxtd.core.keys import random_word
-from jaxtd.policies import Greedy, Options, Policy, as_policy
+from jaxtd.policies import Greedy, Options, as_policy
 
 MOST_TABLES = 1024
 
@@ -93,10 +93,7 @@ class DoubleExpectedSarsa(DoubleControl):
     target_policy: Any = eqx.field(default=None, converter=as_policy)
 
     def next_value(self, updated: Options, other: Array, key: Array) -> Array:
-        return self.evaluated_policy().average(updated, other)
-
-    def evaluated_policy(self) -> Policy:
-        return self.target_policy or self.behaviour()
+        return (self.target_policy or self.behaviour()).average(updated, other)
 
 
 class MaxminQLearning(Ensemble):

@@ -19,7 +19,7 @@ from jaxtd.core import Env, Transition, Update
 from jaxtd.core.fields import checked_size
 from jaxtd.core.grids import Column, Vary
 from jaxtd.features.base import within
-from jaxtd.policies import Greedy, Policy, as_policy
+from jaxtd.policies import Greedy, as_policy
 
 SMALLEST_ROOM = 16
 SPARE_ROOM = 8
@@ -167,10 +167,7 @@ class TreeBackup(NStepAgent):
     target_policy: Any = eqx.field(default=None, converter=as_policy)
 
     def next_value(self, ahead: Lookahead) -> Array:
-        return ahead.expectation(self.evaluated_policy())
-
-    def evaluated_policy(self) -> Policy:
-        return self.target_policy or Greedy()
+        return ahead.expectation(self.target_policy or Greedy())
 
     def _extra(self, table: Table, transition: Transition) -> Array:
         return transition.before.legal
@@ -179,7 +176,7 @@ class TreeBackup(NStepAgent):
         return None
 
     def _target(self, memory: Memory, now: Transition, rest: Array) -> tuple[Array, None]:
-        window, policy = memory.window, self.evaluated_policy()
+        window, policy = memory.window, self.target_policy or Greedy()
 
         def descend(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             k, gain, weight = loop

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -200,7 +201,8 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A mistake gets one line on stderr."""
     args = (sys.argv[1:] if args is None else args) or ["--help"]
     try:
-        with on_ctrl_c(leave):
+        with on_ctrl_c(leave), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")  # type: ignore[misc, assignment]
             return typer.main.get_command(app).main(args, "jaxtd", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), error.exit_code)
@@ -209,6 +211,10 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
+    _say(message)
+    return status
+
+
+def _say(message: str) -> None:
     message = re.sub(r'on_failure="(\w+)"', r"--on-failure \1", message)
     print("jaxtd:", " ".join(message.split()), file=sys.stderr)
-    return status

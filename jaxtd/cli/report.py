@@ -17,6 +17,7 @@ from jaxtd.cli.parsing import split_names
 from jaxtd.cli.recording import Recording, Wishes, recording_for, recording_of_first_release
 from jaxtd.cli.scores import Score, choose_score, final_error
 from jaxtd.cli.summary_plot import summary_plot
+from jaxtd.stats import labels
 
 MOST_ROWS = 100
 
@@ -43,7 +44,7 @@ def run_and_report(
         ds["final_rms_error"] = final_error(ds.v, env, wishes.agent)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
-        score = choose_score(ds, continuing=_never_ends(env))
+        score = choose_score(ds, wishes.predicts, continuing=_never_ends(env))
         best = _print_scores(ds, score, file.with_suffix(".csv"))
         curve = _curve(score, recording, wishes)
         world = env if mapped and wishes.agent.table in ds else None
@@ -70,7 +71,7 @@ def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     summary = td.stats.mean_interval(score.values)[["mean", "low", "high"]]
     if "failed" in ds:
         summary["failed"] = ds.failed.sum("run")
-    table = summary.to_dataframe().reset_index()
+    table, real = _without_copies(summary), _is_original(ds.steps)
     table.assign(runs=ds.sizes["run"]).to_csv(csv, index=False)
     if score.reason:
         print(score.reason)
@@ -80,14 +81,30 @@ def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
         basis = f"over {ds.run.size:,} runs, with 95% intervals"
     print(f"{score.values.name} {basis} ({ds.engine} engine)")
     print(_rounded(table).to_string(index=False, max_rows=MOST_ROWS))
-    if cut := int(ds.truncations.sum()):
-        print(f"The time limit ended {cut:,} of {int(ds.episodes.sum()):,} episodes.")
+    if cut := int(ds.truncations.values[real].sum()):
+        print(f"The time limit ended {cut:,} of {int(ds.episodes.values[real].sum()):,} episodes.")
     if "failed" in ds:
-        for cause, count in pd.Series(ds.failure.values[ds.failed.values]).value_counts().items():
-            print(f"{count:,} of {ds.failed.size:,} runs failed: {cause}.")
+        causes = pd.Series(ds.failure.values[ds.failed.values & real])
+        for cause, count in causes.value_counts().items():
+            print(f"{count:,} of {real.sum():,} runs failed: {cause}.")
     best = td.stats.best(score.values, maximize=score.maximize)
     print(f"\n{best}\n")
     return best
+
+
+def _is_original(data: xr.DataArray) -> np.ndarray:
+    """Return False for the copies along an axis that an agent did not vary."""
+    return (labels.originals(data) == np.arange(data.size)).reshape(data.shape)
+
+
+def _without_copies(summary: xr.Dataset) -> pd.DataFrame:
+    """Return a row for each setting, with a blank for each field that its agent lacks."""
+    grid = summary["mean"]
+    table = summary.drop_vars("unused_axes", errors="ignore").to_dataframe(grid.dims).reset_index()
+    for dim in grid.dims:
+        if (lacking := labels.spread_over(labels.lacks(grid, dim), grid).ravel()).any():
+            table[dim] = table[dim].astype(object).mask(lacking, "")
+    return table[_is_original(grid).ravel()]
 
 
 def _sweep_or_resume(
@@ -102,7 +119,7 @@ def _sweep_or_resume(
             if "belongs to a different sweep" not in str(error):
                 raise
             refusals.append(error)
-    raise refusals[0]
+    raise min(refusals, key=lambda error: len(str(error)))  # That names the fewest differences.
 
 
 def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:

@@ -18,9 +18,9 @@ class Score(NamedTuple):
     """Why it is not the usual score."""
 
 
-def choose_score(ds: xr.Dataset, continuing: bool) -> Score:
+def choose_score(ds: xr.Dataset, predicts: bool, continuing: bool) -> Score:
     """Return the final error or the mean return, unless that cannot tell settings apart."""
-    if "final_rms_error" in ds:
+    if predicts:
         return Score(ds.final_rms_error, ("rms_error",), maximize=False)
     sound = ds.total_reward.notnull()
     if not sound.any():

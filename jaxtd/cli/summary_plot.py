@@ -96,7 +96,7 @@ def _draw_learned(ax: Axes, world: Any, ds: xr.Dataset, best: dict[str, Any]) ->
     if "q" in one:
         td.plot.arrows(world, one.q, ax=ax)
     setting = (str(x) if dim == "agent" else f"{dim} = {x:g}" for dim, x in best.items())
-    ax.set_title(f"What it learned: {', '.join(setting)}")
+    ax.set_title(f"What it learned: {', '.join(setting)}", wrap=True)
 
 
 def _zoom_past_the_start(ax: Axes) -> None:

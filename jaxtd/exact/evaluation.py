@@ -56,8 +56,8 @@ def evaluate(
 def true_values(env: Env | Model, agent: Any) -> np.ndarray:
     """Return what `rms_error` compares an agent's table with, NaN where an entry does not count.
 
-    For control that is q*, or q of a `fixed_target`. For prediction it is v of the evaluated
-    policy, in the states that the agent can visit.
+    That is q* for control. For prediction it is v of the evaluated policy, in the states
+    that the agent can visit.
     """
     if hasattr(agent, "why_no_true_values"):
         raise TypeError(f"{type(agent).__name__} has no rms_error: {agent.why_no_true_values()}")
@@ -65,26 +65,13 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
         if not hasattr(agent, needed):
             raise TypeError(f"{type(agent).__name__} needs `{needed}` to have true values")
     if agent.table == "q":
-        target = fixed_target(agent)
-        values = (evaluate(env, target, agent.gamma) if target else solve(env, agent.gamma)).q
+        values = solve(env, agent.gamma).q
         return np.where(np.isfinite(values), values, np.nan)
     dynamics = Dynamics(env)
     behaviour = getattr(agent, "behaviour", agent.evaluated_policy)()
     visited = dynamics.visited(policy_table(dynamics, behaviour, None))
     values = evaluate(env, agent.evaluated_policy(), agent.gamma).v
     return np.where(visited & np.isfinite(values), values, np.nan)
-
-
-def fixed_target(agent: Any) -> Policy | None:
-    """Return the policy whose values a control agent learns, if no learning can change it."""
-    # A subclass with a rule of its own may evaluate another policy than its parent does.
-    for kind in type(agent).__mro__:
-        if "evaluated_policy" in vars(kind):
-            policy = as_policy(agent.evaluated_policy())
-            return policy if type(policy) in (Fixed, Uniform) else None
-        if "next_value" in vars(kind):
-            break
-    return None
 
 
 def learned_value(

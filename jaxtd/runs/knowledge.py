@@ -23,11 +23,9 @@ def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[
     """Return the tables that a run needs: the fields that each depends on, and how to make it."""
     tables: dict[str, tuple[Any, Maker]] = {}
     if "truth" in recorder.needs:
-        from jaxtd.exact.evaluation import fixed_target
-
         # How an agent learns changes no true value, and only γ changes q*.
         names = [field.name for field in dataclasses.fields(agent) if field.name not in LEARNING]
-        if agent.table == "q" and "gamma" in names and not fixed_target(agent):
+        if agent.table == "q" and "gamma" in names:
             names = ["gamma", *["features"] * bool(features_of(agent))]
         tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
     if recorder.watches_masks(env, agent) and type(env).model is not Env.model:

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -368,3 +369,20 @@ def test_the_finished_runs_of_a_checkpoint_that_cannot_go_on_are_saved(jaxtd, mo
     monkeypatch.setattr("jaxtd.sweeps.execute.resuming._obstacle", lambda *_: "and differs")
     assert main(f"{SMALL} --checkpoint progress".split()) == 1
     assert td.load("out/sweep-2.nc").mean_return.equals(td.load("out/sweep.nc").mean_return)
+
+
+def test_an_agent_counts_once_along_a_field_that_it_lacks(jaxtd):
+    fields = "--agent differential-sarsa --beta 0.1,0.5 --max-episode-steps 5"
+    assert "ended 240 of 240 episodes" in jaxtd(f"{SMALL} {fields}")
+    table = pd.read_csv("out/sweep.csv").fillna(0)
+    assert table.beta.tolist() == [0, 0.1, 0.5] and table.agent[0] == "sarsa"
+
+
+def test_control_is_scored_by_its_return_whatever_is_recorded(jaxtd):
+    assert "mean_return over" in jaxtd(f"{SMALL} --record final_rms_error")
+
+
+def test_a_warning_is_one_line(capsys, monkeypatch):
+    monkeypatch.setattr("jaxtd.cli.build_env", lambda *_: warnings.warn("mind", stacklevel=1))
+    main(SMALL.split())
+    assert capsys.readouterr().err.startswith("jaxtd: warning: mind\n")

@@ -227,25 +227,6 @@ def test_true_values_follow_the_agent():
     np.testing.assert_allclose(true_values(m, td.Sarsa(alpha=0.1)), [[5, 8], [2, 4], [8, 8]])
 
 
-class Maximizing(td.Sarsa):
-    def next_value(self, ahead):
-        return ahead.max()
-
-
-def test_a_control_agent_with_a_fixed_target_has_that_policys_true_values():
-    m = deterministic([(1, 1), (2, 0)], [(END, 2), (END, 4)], [(END, 8), (END, 8)])
-    uniform = {"alpha": 0.1, "policy": td.policies.Uniform()}
-    for kind in (td.ExpectedSarsa, td.DoubleExpectedSarsa, td.NStepExpectedSarsa, td.TreeBackup):
-        assert true_values(m, kind(**uniform, target_policy=[0] * 3))[0].tolist() == [3, 8]
-    for kind in (td.Sarsa, td.SarsaLambda, td.ExpectedSarsa):
-        assert true_values(m, kind(**uniform))[0].tolist() == [4, 8]
-    for kind in (td.QLearning, td.TreeBackup, Maximizing):
-        assert true_values(m, kind(**uniform))[0].tolist() == [5, 8]
-    targets = {str(a): td.ExpectedSarsa(**uniform, target_policy=[a] * 3) for a in (0, 1)}
-    ds = td.sweep(td.envs.TabularMDP(m), targets, episodes=2_000, record="final_rms_error")
-    assert ds.final_rms_error.max() < 1e-3
-
-
 @pytest.mark.parametrize("function", [evaluate, td.exact.reward_rate])
 def test_action_values_without_a_policy_are_refused(function):
     with pytest.raises(ValueError, match="q needs a policy"):
