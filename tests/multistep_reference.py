@@ -23,7 +23,7 @@ class Learner:
 
     def __iter__(self):
         for t, row in enumerate(self.rows):
-            self.t = t
+            self.t, self.sampled = t, None
             entry = row.state, row.action if len(self.shape) == 2 else 0
             self.visits[entry] += 1
             yield row, entry, self.visits[entry] - 1, self._worth(row)
@@ -45,6 +45,7 @@ class Learner:
             action = abs(targets - row.target).argmin()
         else:
             action = self.rows[self.t + 1].action
+        self.sampled = after, action
         return lambda: q[after, action]
 
     def table(self):
@@ -65,6 +66,7 @@ def n_step(steps, initial, *, alpha, n, gamma=0.9, policy=None, ratio=None, tree
             gain = row.reward + gamma * gain
         corrected = later[initial.ndim - 1 :] if ratio else []
         weight = np.prod([ratio(row.state, row.action) for row in corrected])
+        weight *= ratio(*learner.sampled) if ratio and learner.sampled else 1
         q[entry] += learner.step_size(visit) * weight * (gain - q[entry])
 
     for row, entry, visit, worth in learner:

@@ -36,6 +36,14 @@ class Pending(NamedTuple):
     extra: Any
 
 
+class Rest(NamedTuple):
+    """What follows the window's newest step."""
+
+    value: Array
+    ratio: Array | None
+    """That of A′, if the value rests on it."""
+
+
 class Memory(NamedTuple):
     table: Table
     window: Window
@@ -82,7 +90,9 @@ class NStepAgent(Bootstrapping):
         error = target - memory.table.at(entry)
 
         memory = self._remember(memory, transition)
-        rest = jnp.where(transition.terminated, 0, next_value)
+        rest = Rest(
+            jnp.where(transition.terminated, 0, next_value), self._last_ratio(ahead, transition)
+        )
         memory, written = self._update_oldest(memory, transition, rest, ended | memory.window.full)
         memory = self._finish_episode(memory, transition, rest)
         value = jnp.where(jnp.isfinite(written), memory.table.at(entry), written)
@@ -91,19 +101,24 @@ class NStepAgent(Bootstrapping):
     def _extra(self, table: Table, transition: Transition) -> Any:
         return self.importance_ratio(table, transition)
 
+    def _last_ratio(self, ahead: Lookahead, transition: Transition) -> Array | None:
+        return None
+
     def _stretch(self, step: Pending) -> Stretch:
         return Stretch(step.reward, jnp.float32(self.gamma), step.extra)
 
     def _new_returns(self, window: Window, example: Pending) -> Returns | None:
         return Returns.of(window, self._stretch(example))
 
-    def _target(self, memory: Memory, now: Transition, rest: Array) -> tuple[Array, Array | None]:
-        """Return G and ρ for the oldest step, where `rest` is what the present S′ is worth."""
+    def _target(self, memory: Memory, now: Transition, rest: Rest) -> tuple[Array, Array | None]:
+        """Return G and ρ for the oldest step."""
         assert memory.returns is not None
         gain, discount, ratio = memory.returns.whole(memory.window)
         if ratio is not None and self.table == "v":
             ratio *= memory.window.get(0).extra
-        return gain + discount * rest, ratio
+        if ratio is not None and rest.ratio is not None:
+            ratio *= rest.ratio
+        return gain + discount * rest.value, ratio
 
     def _pending(self, table: Table, transition: Transition) -> tuple[Table, Pending]:
         entry, extra = self.entry_of(transition), self._extra(table, transition)
@@ -120,7 +135,7 @@ class NStepAgent(Bootstrapping):
         return Memory(table, window, returns)
 
     def _update_oldest(
-        self, memory: Memory, now: Transition, rest: Array, due: Any
+        self, memory: Memory, now: Transition, rest: Rest, due: Any
     ) -> tuple[Memory, Array]:
         table, window, returns = memory
         oldest = window.get(0)
@@ -132,7 +147,7 @@ class NStepAgent(Bootstrapping):
         returns = returns and returns._replace(passed=returns.passed - jnp.int32(due))
         return Memory(table, window.pop(due), returns), table.at(entry)
 
-    def _finish_episode(self, memory: Memory, now: Transition, rest: Array) -> Memory:
+    def _finish_episode(self, memory: Memory, now: Transition, rest: Rest) -> Memory:
         """Make the updates that are left, if the episode has ended."""
 
         def update(memory: Memory) -> Memory:
@@ -148,7 +163,17 @@ class NStepTD(NStepAgent, TD0):
 
 
 class NStepSarsa(NStepAgent, Sarsa):
-    """n-step Sarsa (equation 7.5)."""
+    """n-step Sarsa (equation 7.5, or with a `target_policy` 7.11, where ρ is ρₜ₊₁ … ρₜ₊ₙ)."""
+
+    _: KW_ONLY
+    target_policy: Any = eqx.field(default=None, converter=as_policy)
+
+    def _last_ratio(self, ahead: Lookahead, transition: Transition) -> Array | None:
+        if self.target_policy is None:
+            return None
+        action = ahead.choose_action()
+        ratio = ahead.probabilities(self.target_policy)[action] / ahead.probabilities()[action]
+        return jnp.where(transition.terminated, 1, ratio)
 
 
 class NStepExpectedSarsa(NStepAgent, ExpectedSarsa):
@@ -175,7 +200,7 @@ class TreeBackup(NStepAgent):
     def _new_returns(self, window: Window, example: Pending) -> None:
         return None
 
-    def _target(self, memory: Memory, now: Transition, rest: Array) -> tuple[Array, None]:
+    def _target(self, memory: Memory, now: Transition, rest: Rest) -> tuple[Array, None]:
         window, policy = memory.window, self.target_policy or Greedy()
 
         def descend(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -192,4 +217,4 @@ class TreeBackup(NStepAgent):
         _, gain, weight = jax.lax.while_loop(
             lambda loop: (loop[0] < window.length) & (loop[2] != 0), descend, start
         )
-        return gain + weight * rest, None
+        return gain + weight * rest.value, None

@@ -47,6 +47,10 @@ N_STEP = {
         {"alpha": 0.05, "ratio": ratio},
     ),
     "Sarsa": (td.NStepSarsa(alpha=BY_VISIT[0], n=LENGTHS, **Q), {"alpha": BY_VISIT[1]}),
+    "Sarsa off policy": (
+        td.NStepSarsa(alpha=0.05, n=LENGTHS, initial_value=INITIAL_Q, **OFF),
+        {"alpha": 0.05, "ratio": ratio},
+    ),
     "Expected Sarsa": (
         td.NStepExpectedSarsa(alpha=0.3, n=LENGTHS, **Q),
         {"alpha": 0.3, "policy": epsilon_greedy(0.3)},
