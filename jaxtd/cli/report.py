@@ -1,13 +1,11 @@
 """The work of `jaxtd sweep`: run it, save it, then print and plot each setting's score."""
 
-import math
 import signal
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 import jaxtd as td
@@ -17,9 +15,7 @@ from jaxtd.cli.parsing import split_names
 from jaxtd.cli.recording import Recording, Wishes, recording_for, recording_of_first_release
 from jaxtd.cli.scores import Score, choose_score, final_error
 from jaxtd.cli.summary_plot import summary_plot
-from jaxtd.stats import labels
-
-MOST_ROWS = 100
+from jaxtd.cli.table import print_scores
 
 
 def run_and_report(
@@ -45,7 +41,7 @@ def run_and_report(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
         score = choose_score(ds, wishes.predicts, continuing=_never_ends(env))
-        best = _print_scores(ds, score, file.with_suffix(".csv"))
+        best = print_scores(ds, score, file.with_suffix(".csv"))
         curve = _curve(score, recording, wishes)
         world = env if mapped and wishes.agent.table in ds else None
         figure = summary_plot(ds, score, best.setting, title, curve, world)
@@ -65,46 +61,6 @@ def _never_ends(env: td.Env) -> bool:
     if isinstance(env, td.envs.TabularMDP):
         return not env.model().terminated.any()
     return not np.any(getattr(env, "terminals", True))
-
-
-def _print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
-    summary = td.stats.mean_interval(score.values)[["mean", "low", "high"]]
-    if "failed" in ds:
-        summary["failed"] = ds.failed.sum("run")
-    table, real = _without_copies(summary), _is_original(ds.steps)
-    table.assign(runs=ds.sizes["run"]).to_csv(csv, index=False)
-    if score.reason:
-        print(score.reason)
-    if ds.run.size == 1:
-        basis, table = "in one run, which gives no interval", table.drop(columns=["low", "high"])
-    else:
-        basis = f"over {ds.run.size:,} runs, with 95% intervals"
-    print(f"{score.values.name} {basis} ({ds.engine} engine)")
-    print(_rounded(table).to_string(index=False, max_rows=MOST_ROWS))
-    if cut := int(ds.truncations.values[real].sum()):
-        print(f"The time limit ended {cut:,} of {int(ds.episodes.values[real].sum()):,} episodes.")
-    if "failed" in ds:
-        causes = pd.Series(ds.failure.values[ds.failed.values & real])
-        for cause, count in causes.value_counts().items():
-            print(f"{count:,} of {real.sum():,} runs failed: {cause}.")
-    best = td.stats.best(score.values, maximize=score.maximize)
-    print(f"\n{best}\n")
-    return best
-
-
-def _is_original(data: xr.DataArray) -> np.ndarray:
-    """Return False for the copies along an axis that an agent did not vary."""
-    return (labels.originals(data) == np.arange(data.size)).reshape(data.shape)
-
-
-def _without_copies(summary: xr.Dataset) -> pd.DataFrame:
-    """Return a row for each setting, with a blank for each field that its agent lacks."""
-    grid = summary["mean"]
-    table = summary.drop_vars("unused_axes", errors="ignore").to_dataframe(grid.dims).reset_index()
-    for dim in grid.dims:
-        if (lacking := labels.spread_over(labels.lacks(grid, dim), grid).ravel()).any():
-            table[dim] = table[dim].astype(object).mask(lacking, "")
-    return table[_is_original(grid).ravel()]
 
 
 def _sweep_or_resume(
@@ -148,12 +104,6 @@ def _save(ds: xr.Dataset, out: Path) -> Path:
         file.unlink()
         raise
     return file
-
-
-def _rounded(table: pd.DataFrame) -> pd.DataFrame:
-    """Keep five digits of a typical score, and as many decimals of the rest."""
-    decimals = 4 - math.floor(math.log10(table["mean"].abs().fillna(1).median() or 1))
-    return table.round(dict.fromkeys(["mean", "low", "high"], decimals))
 
 
 def _has_grid(env: Any) -> bool:

@@ -31,7 +31,7 @@ def bands(summary: xr.Dataset, x: str, *, ax: Axes | None = None, **style: Any) 
     ran = labels.spread_over(labels.tried(summary), summary["mean"].transpose(*others, along)).any(
         -1
     )
-    lines = np.flatnonzero(ran.ravel() & (labels.originals(grid) == np.arange(grid.size)))
+    lines = np.flatnonzero(ran & labels.is_original(grid))
     if len(lines) > MOST_LINES:
         raise ValueError(
             f"{len(lines)} lines are too many to read; the most is {MOST_LINES}. "

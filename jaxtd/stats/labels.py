@@ -47,6 +47,11 @@ def originals(grid: xr.DataArray) -> np.ndarray:
     )
 
 
+def is_original(grid: xr.DataArray) -> np.ndarray:
+    """Return False for each setting that is a copy of an earlier one."""
+    return (originals(grid) == np.arange(grid.size)).reshape(grid.shape)
+
+
 def setting_at(grid: xr.DataArray, position: int | np.integer) -> dict[str, Any]:
     """Return the labels at a flat position, less those that the agent did not vary."""
     one = grid[np.unravel_index(position, grid.shape)]
