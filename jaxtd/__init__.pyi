@@ -48,6 +48,8 @@ from .envs.check import check_env as check_env
 from .runs.state import Episode as Episode
 from .runs.training import train as train
 from .sweeps.api import sweep as sweep
+from .sweeps.errors import ForeignCheckpoint as ForeignCheckpoint
+from .sweeps.errors import OutdatedCheckpoint as OutdatedCheckpoint
 from .sweeps.errors import SweepError as SweepError
 from .sweeps.errors import SweepInterrupted as SweepInterrupted
 from .sweeps.replays import replay as replay

@@ -71,11 +71,9 @@ def _sweep_or_resume(
     for each in dict.fromkeys([recording, recording_of_first_release(wishes)]):
         try:
             return _sweep(out, wishes.env, wishes.agents, **each._asdict(), **options), each
-        except ValueError as error:
-            if "belongs to a different sweep" not in str(error):
-                raise
-            refusals.append(error)
-    raise min(refusals, key=lambda error: len(str(error)))  # That names the fewest differences.
+        except td.ForeignCheckpoint as refusal:
+            refusals.append(refusal)
+    raise min(refusals, key=lambda refusal: len(refusal.differences))
 
 
 def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
@@ -86,7 +84,7 @@ def _sweep(out: Path, *args: Any, **options: Any) -> xr.Dataset:
             return td.sweep(*args, **options)
     except (KeyboardInterrupt, td.SweepError) as stop:
         partial = getattr(stop, "results", None)
-        outdated = isinstance(stop, ValueError)
+        outdated = isinstance(stop, td.OutdatedCheckpoint)
         if (options["checkpoint"] is None or outdated) and partial is not None:
             finished = partial.get("finished", xr.ones_like(partial.steps, bool))
             if finished.any():

@@ -27,12 +27,13 @@ def summary_plot(
 
     With a gridworld, add what the best setting's first run learned there.
     """
-    score, tuned = scored.values, _best_of_each(scored) | best
+    score = scored.values
     varied = [str(dim) for dim in score.dims if dim not in ("agent", "run")]
     varied = [dim for dim in varied if score.sizes[dim] > 1]
     agents = score.agent.values.tolist()
     lines = score.size // score.sizes["run"]
     maps = agents if len(varied) > 1 else []
+    tuned = best if set(varied) <= set(best) else _best_of_each(scored) | best
     panels = (len(maps) or int(bool(varied) or not curve)) + bool(curve)
     panels += world is not None
     figure = Figure(figsize=(9.5, 0.5 + 4 * panels), layout="constrained")

@@ -18,7 +18,9 @@ def print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     summary = td.stats.mean_interval(score.values)[["mean", "low", "high"]]
     if "failed" in ds:
         summary["failed"] = ds.failed.sum("run")
-    table, real = _without_copies(summary), labels.is_original(ds.steps)
+    grid = summary["mean"]
+    original = grid.copy(data=labels.is_original(grid))
+    table, real = _without_copies(summary, original), labels.spread_over(original, ds.steps)
     table.assign(runs=ds.sizes["run"]).to_csv(csv, index=False)
     if score.reason:
         print(score.reason)
@@ -39,14 +41,14 @@ def print_scores(ds: xr.Dataset, score: Score, csv: Path) -> td.stats.Best:
     return best
 
 
-def _without_copies(summary: xr.Dataset) -> pd.DataFrame:
+def _without_copies(summary: xr.Dataset, original: xr.DataArray) -> pd.DataFrame:
     """Return a row for each setting, with a blank for each field that its agent lacks."""
     grid = summary["mean"]
     table = summary.drop_vars("unused_axes", errors="ignore").to_dataframe(grid.dims).reset_index()
     for dim in grid.dims:
         if (lacking := labels.spread_over(labels.lacks(grid, dim), grid).ravel()).any():
             table[dim] = table[dim].astype(object).mask(lacking, "")
-    return table[labels.is_original(grid).ravel()]
+    return table[original.values.ravel()]
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

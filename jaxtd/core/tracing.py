@@ -36,13 +36,13 @@ def with_standard_randomness() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def afresh() -> Iterator[None]:
-    """Trace inside this, and no earlier trace is reused.
+    """Trace inside this, and no earlier trace is reused, and mistakes are `explained`.
 
     JAX keeps the trace of each function that `jit`, `cond` or a loop is given, with whatever
     its globals held at the time. What is evaluated meanwhile is evaluated on the CPU.
     """
     require_xla()
-    with _occasion(next(_occasions)), with_standard_randomness(), on_host():
+    with _occasion(next(_occasions)), with_standard_randomness(), on_host(), explained():
         yield
 
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtd.core import Env, Step
 from jaxtd.core.grids import grids_in
 from jaxtd.core.model import Model, checked_model
-from jaxtd.core.tracing import afresh, explained, with_jax_arrays
+from jaxtd.core.tracing import afresh, with_jax_arrays
 
 
 class FiniteEnv(Env):
@@ -59,7 +59,7 @@ class FiniteEnv(Env):
             return *lists, jnp.asarray(env.legal_actions(state), bool)
 
         # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
-        with jax.enable_x64(True), afresh(), explained():
+        with jax.enable_x64(True), afresh():
             env = with_jax_arrays(self)
             start = np.asarray(env.start())
             states = np.arange(self.num_states, dtype=np.int32)

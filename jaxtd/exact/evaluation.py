@@ -10,7 +10,7 @@ from jaxtd.core import Env
 from jaxtd.core.fields import require_count, require_one_setting
 from jaxtd.core.model import Model
 from jaxtd.core.per_run import PerRun
-from jaxtd.core.tracing import afresh, explained, with_jax_arrays
+from jaxtd.core.tracing import afresh, with_jax_arrays
 from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import (
     Dynamics,
@@ -196,6 +196,6 @@ def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
         return indexable.distribution(Options(state, values, legal, start))
 
     states = np.arange(len(q), dtype=np.int32)
-    with afresh(), explained():
+    with afresh():
         indexable = with_jax_arrays(policy)
         return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))

@@ -69,7 +69,7 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
     grid = data.isel(run=0, drop=True)
     originals, ran = labels.originals(grid), labels.spread_over(labels.tried(grid), grid).ravel()
     finite = np.isfinite(scores).all(0)
-    ranked = np.flatnonzero(finite & labels.is_original(grid).ravel())
+    ranked = np.flatnonzero(finite & (originals == np.arange(grid.size)))
     if not len(ranked):
         raise ValueError(f"best: every setting has runs whose {data.name or 'value'} is not finite")
     scores = scores[:, ranked]

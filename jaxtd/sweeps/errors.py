@@ -1,6 +1,7 @@
-"""How a sweep ends early. Both exceptions carry the runs that had finished."""
+"""How a sweep ends early, with the runs that had finished, or cannot begin."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -29,3 +30,11 @@ class SweepInterrupted(_Stopped, KeyboardInterrupt):
 
 class OutdatedCheckpoint(SweepError, ValueError):
     """This code cannot go on from a checkpoint. `.results` has the runs that it holds."""
+
+
+class ForeignCheckpoint(ValueError):
+    """A checkpoint belongs to a different sweep. `.differences` names the parts that differ."""
+
+    def __init__(self, message: str, differences: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.differences = tuple(differences)

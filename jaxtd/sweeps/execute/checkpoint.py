@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxtd.sweeps.errors import ForeignCheckpoint
 from jaxtd.sweeps.results.pieces import DURABLE, Kind, Piece, decode, encode
 
 FORMAT = 2
@@ -114,6 +115,10 @@ class Checkpoint:
         return ValueError(
             f"checkpoint: {self.path} {reason}. It is untouched: give another path, or delete it"
         )
+
+    def foreign(self, differences: list[str]) -> ForeignCheckpoint:
+        reason = f"belongs to a different sweep, which differs in: {', '.join(differences)}"
+        return ForeignCheckpoint(str(self.refusal(reason)), differences)
 
     def _create(self) -> None:
         self._db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

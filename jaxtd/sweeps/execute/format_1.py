@@ -27,10 +27,6 @@ DIGITS = (12, 6)
 """To which float64 and float32 grids were rounded."""
 
 
-def another_sweep(checkpoint: Checkpoint, parts: list[str]) -> ValueError:
-    return checkpoint.refusal(f"belongs to a different sweep, which differs in: {', '.join(parts)}")
-
-
 def schema_of(checkpoint: Checkpoint, request: Request, schema: Schema) -> Schema:
     """Return the schema that the checkpoint's pieces follow, or raise if it is another sweep's."""
     theirs, settings, recorder = (
@@ -55,7 +51,7 @@ def schema_of(checkpoint: Checkpoint, request: Request, schema: Schema) -> Schem
     else:
         changed.append("grid")
     if changed := changed + ["every"] * bool(recorder.every):
-        raise another_sweep(checkpoint, changed)
+        raise checkpoint.foreign(changed)
 
     grids = [grid for rows in settings.tables for grid in grids_in((rows.env, rows.agent))]
     whole = list(dict.fromkeys(str(grid.name) for grid in grids if not _is_real(grid)))
@@ -71,7 +67,7 @@ def schema_of(checkpoint: Checkpoint, request: Request, schema: Schema) -> Schem
             return dataclasses.replace(
                 schema, dims=schema.dims | axes, footprints=footprints, attrs=attrs
             )
-    raise another_sweep(checkpoint, [VALUES])
+    raise checkpoint.foreign([VALUES])
 
 
 def with_masks(end: Piece, plan: Plan, block: Block) -> Piece:

@@ -84,7 +84,7 @@ def _library_has_changed(checkpoint: Checkpoint, plan: Plan, schema: Schema) -> 
     else:
         excused = set() if any(job.blueprint.has_users_code() for job in plan.jobs) else {CODE}
     if theirs := [name for name in changed if name not in excused]:
-        raise format_1.another_sweep(checkpoint, theirs)
+        raise checkpoint.foreign(theirs)
     return bool(changed)
 
 
