@@ -51,13 +51,14 @@ def xla_effort(request):
     import jax
 
     from jaxtd.runs import programs
+    from jaxtd.runs.memo import Memo
 
     optimized = request.node.get_closest_marker("optimized_xla") is not None
     jax.config.update("jax_disable_most_optimizations", not optimized)
     if optimized:  # No cache knows of that setting.
         jax.clear_caches()
         programs._trace_ours.cache_clear()
-        programs._by_digest.clear()
+        programs._by_digest = Memo()
     yield
     jax.config.update("jax_disable_most_optimizations", False)
 

@@ -35,15 +35,33 @@ def with_standard_randomness() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def afresh() -> Iterator[None]:
+def afresh(*components: Any) -> Iterator[None]:
     """Trace inside this, and no earlier trace is reused, and mistakes are `explained`.
 
     JAX keeps the trace of each function that `jit`, `cond` or a loop is given, with whatever
     its globals held at the time. What is evaluated meanwhile is evaluated on the CPU.
+
+    If only some `components` will run, and all are jaxtd's own, earlier traces do no harm.
     """
     require_xla()
-    with _occasion(next(_occasions)), with_standard_randomness(), on_host(), explained():
+    ours = components and not any(map(holds_users_code, components))
+    occasion = contextlib.nullcontext() if ours else _occasion(next(_occasions))
+    with occasion, with_standard_randomness(), on_host(), explained():
         yield
+
+
+def holds_users_code(tree: Any) -> bool:
+    """Return whether a component has any code but jaxtd's, whose globals never change."""
+    leaves, structure = jax.tree.flatten(tree)
+    data = float | np.generic | np.ndarray | jax.Array
+    plain = all(type(x) in (int, bool, str) or isinstance(x, data) for x in leaves)
+    return not plain or _has_foreign_node(structure)
+
+
+def _has_foreign_node(structure: Any) -> bool:
+    node = structure.node_data()
+    foreign = node is not None and node[0].__module__.partition(".")[0] not in ("jaxtd", "builtins")
+    return foreign or any(map(_has_foreign_node, structure.children()))
 
 
 @contextlib.contextmanager

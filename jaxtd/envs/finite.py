@@ -13,6 +13,7 @@ from jaxtd.core import Env, Step
 from jaxtd.core.grids import grids_in
 from jaxtd.core.model import Model, checked_model
 from jaxtd.core.tracing import afresh, with_jax_arrays
+from jaxtd.envs.tabulation import tabulate
 
 
 class FiniteEnv(Env):
@@ -48,24 +49,28 @@ class FiniteEnv(Env):
         if grids_in(self):
             raise TypeError(f"{type(self).__name__}.model() needs one setting, not a td.vary grid")
 
-        def outcomes(state: Array, action: Array) -> tuple[Any, ...]:
-            chances = jnp.asarray(env.probabilities(state, action), float)
-            numbers = jnp.arange(len(chances), dtype=jnp.int32)
-            return chances, *jax.vmap(lambda k: env.transition(state, action, k))(numbers)
-
-        def describe(state: Any) -> tuple[Array, ...]:
-            actions = jnp.arange(self.num_actions, dtype=jnp.int32)
-            lists = jax.vmap(outcomes, (None, 0))(state, actions)
-            return *lists, jnp.asarray(env.legal_actions(state), bool)
-
         # Double precision keeps a probability such as 1/3 good to the solvers' tolerance.
-        with jax.enable_x64(True), afresh():
-            env = with_jax_arrays(self)
-            start = np.asarray(env.start())
-            states = np.arange(self.num_states, dtype=np.int32)
-            tabulate = jax.jit(lambda: jax.vmap(describe)(states)).lower().compile()
-            probability, next_state, reward, terminated, legal = map(np.asarray, tabulate())
+        with jax.enable_x64(True):
+            with afresh(self):
+                start = np.asarray(with_jax_arrays(self).start())
+            probability, next_state, reward, terminated, legal = tabulate(_outcome_lists, self)
         return checked_model(Model(probability, next_state, reward, terminated, start, legal))
+
+
+def _outcome_lists(env: FiniteEnv) -> tuple[Array, ...]:
+    """Return the chance and the step of each state's every outcome, and its legal actions."""
+
+    def outcomes(state: Array, action: Array) -> tuple[Any, ...]:
+        chances = jnp.asarray(env.probabilities(state, action), float)
+        numbers = jnp.arange(len(chances), dtype=jnp.int32)
+        return chances, *jax.vmap(lambda k: env.transition(state, action, k))(numbers)
+
+    def describe(state: Any) -> tuple[Array, ...]:
+        actions = jnp.arange(env.num_actions, dtype=jnp.int32)
+        lists = jax.vmap(outcomes, (None, 0))(state, actions)
+        return *lists, jnp.asarray(env.legal_actions(state), bool)
+
+    return jax.vmap(describe)(jnp.arange(env.num_states, dtype=jnp.int32))
 
 
 def _draw(probabilities: Any, key: Array) -> Array:

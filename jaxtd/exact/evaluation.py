@@ -45,7 +45,11 @@ def evaluate(
     gamma=1, raises `NeverEnds` if an episode from the start may go on for ever. `all_states` is
     as for `solve`.
     """
-    gamma, dynamics = fraction("gamma", gamma), Dynamics(env, all_states)
+    gamma = fraction("gamma", gamma)
+    return _evaluate(Dynamics(env, all_states), policy, gamma, q)
+
+
+def _evaluate(dynamics: Dynamics, policy: Any, gamma: float, q: Any = None) -> Solution:
     table = policy_table(dynamics, policy, q)
     values, endless = state_values(dynamics.chain(table), gamma)
     if (endless := endless & (dynamics.start > 0)).any():
@@ -70,7 +74,7 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
     dynamics = Dynamics(env)
     behaviour = getattr(agent, "behaviour", agent.evaluated_policy)()
     visited = dynamics.visited(policy_table(dynamics, behaviour, None))
-    values = evaluate(env, agent.evaluated_policy(), agent.gamma).v
+    values = _evaluate(dynamics, agent.evaluated_policy(), fraction("gamma", agent.gamma)).v
     return np.where(visited & np.isfinite(values), values, np.nan)
 
 
@@ -196,6 +200,6 @@ def _tabulate(dynamics: Dynamics, policy: Policy, q: Any) -> np.ndarray:
         return indexable.distribution(Options(state, values, legal, start))
 
     states = np.arange(len(q), dtype=np.int32)
-    with afresh():
+    with afresh(policy):
         indexable = with_jax_arrays(policy)
         return np.asarray(jax.jit(jax.vmap(row))(states, q.astype(np.float32), dynamics.legal))

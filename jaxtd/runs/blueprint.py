@@ -11,6 +11,7 @@ import numpy as np
 from jaxtd.agents.precision import fitted
 from jaxtd.core import Agent, Env
 from jaxtd.core.grids import Column
+from jaxtd.core.tracing import holds_users_code
 from jaxtd.runs.measures import UsersMeasure
 from jaxtd.runs.recorder import Recorder
 
@@ -50,19 +51,10 @@ class Blueprint:
     time_limited: bool
 
     def has_users_code(self) -> bool:
-        """Return whether it runs any code but jaxtd's, whose globals never change."""
-        constants = [leaf[0] for leaf in self.layout.leaves if not isinstance(leaf, Role)]
-        return (
-            any(kind not in (int, bool, str) for kind in constants)
-            or any(isinstance(measure, UsersMeasure) for _, measure in self.recorder.measures)
-            or _has_foreign_node(self.layout.structure)
-        )
-
-
-def _has_foreign_node(structure: Any) -> bool:
-    node = structure.node_data()
-    foreign = node is not None and node[0].__module__.partition(".")[0] not in ("jaxtd", "builtins")
-    return foreign or any(map(_has_foreign_node, structure.children()))
+        """Return whether it runs any code but jaxtd's."""
+        blanks = [0.0] * len(self.layout.leaves)
+        measured = any(isinstance(measure, UsersMeasure) for _, measure in self.recorder.measures)
+        return measured or holds_users_code(self.layout.join(blanks, blanks))
 
 
 def require_components(env: Any, agent: Any) -> None:

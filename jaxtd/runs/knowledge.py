@@ -38,7 +38,7 @@ def _truth(env: Env, agent: Agent) -> np.ndarray:
 
     truth = np.asarray(true_values(env, agent), np.float32)
     if (world := World.of(env, agent)).features and is_concrete(world.features):
-        with afresh():
+        with afresh(env, world.features):
             outside = np.asarray(World(*with_jax_arrays((env, world.features))).every_state()[1])
         for state in np.flatnonzero(outside & ~np.isnan(truth).reshape(len(truth), -1).all(1))[:1]:
             raise ValueError(
@@ -81,7 +81,7 @@ def require_harmless_gaps(env: Env, agent: Any) -> None:
             return
         used = np.ones(gaps.shape, bool)
         if agent.table == "q" and env._masks_actions():
-            with afresh():
+            with afresh(env):
                 world = World(with_jax_arrays(env))
                 used = np.asarray(masks.legal_by_row(world, np.dtype(np.int32)))
     for entry in np.argwhere(gaps & used)[:1]:

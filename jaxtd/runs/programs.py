@@ -1,9 +1,7 @@
 """From a blueprint to the `Program` that an engine compiles."""
 
-import collections
 import dataclasses
 import functools
-import threading
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +13,7 @@ from jaxtd.engines.base import Program, size_in_bytes
 from jaxtd.runs.blueprint import Blueprint
 from jaxtd.runs.frozen import Frozen
 from jaxtd.runs.measures import Scene
+from jaxtd.runs.memo import MOST_KEPT, Memo
 from jaxtd.runs.state import Limits, Run
 from jaxtd.runs.step import Task, running
 from jaxtd.runs.streams import run_key
@@ -22,7 +21,6 @@ from jaxtd.runs.world import World
 
 PAGE_BYTES = 2**16
 """Buffers that are emptied as they fill are made shorter if they would hold more than this."""
-MOST_KEPT = 128
 
 
 class Shared(NamedTuple):
@@ -79,8 +77,7 @@ class _Order(NamedTuple):
     x64: bool
 
 
-_by_digest: collections.OrderedDict[Any, Traced] = collections.OrderedDict()
-_lock = threading.Lock()
+_by_digest = Memo[Traced]()
 
 
 class Tracer:
@@ -116,21 +113,15 @@ def _trace_users(order: _Order) -> Traced:
     if not all(part.is_self_contained() for part in traced.parts):
         return traced
     key = traced.digest, order.structure, order.shapes
-    with _lock:
-        if key in _by_digest and _by_digest[key].is_intact():
-            _by_digest.move_to_end(key)
-            return _by_digest[key]
+    if kept := _by_digest.find(key):
+        return kept
     # This catches a source of chance that no line names.
     with afresh():
         if _trace(order).digest != traced.digest:
             raise ValueError(
                 f"your code differs each time it is traced. Most likely it {FROZEN_DRAW}"
             )
-    with _lock:
-        _by_digest[key] = traced
-        if len(_by_digest) > MOST_KEPT:
-            _by_digest.popitem(last=False)
-    return traced
+    return _by_digest.keep(key, traced)
 
 
 def _trace(order: _Order) -> Traced:

@@ -1,6 +1,5 @@
 """The check of each kernel against plain JAX: faults put into the compiler, and no false alarms."""
 
-import collections
 import functools
 
 import jax
@@ -19,13 +18,14 @@ from jaxtd.kernel.back.emitter import Emitter
 from jaxtd.kernel.back.instructions import BINARY, Register
 from jaxtd.kernel.front import elementwise, maths, operations
 from jaxtd.kernel.middle.schedule import Schedule
+from jaxtd.runs.memo import Memo
 
 TD0 = td.TD0(alpha=1.0)
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiled(monkeypatch):
-    monkeypatch.setattr("jaxtd.runs.programs._by_digest", collections.OrderedDict())
+    monkeypatch.setattr("jaxtd.runs.programs._by_digest", Memo())
     yield
     primitives._alone.cache_clear()
 

@@ -1,6 +1,5 @@
 """A sweep sees users' code as it is at that call, and nothing else that the process holds."""
 
-import collections
 import dataclasses
 import functools
 import os
@@ -20,6 +19,7 @@ from sweep_problems import Corridor, Pays, assert_same_bits, output_of, paying, 
 
 import jaxtd as td
 from jaxtd.engines.cpu import KernelEngine
+from jaxtd.runs.memo import Memo
 
 TD0 = td.TD0(alpha=0.5)
 OUTSIDE = {"pay": 1.0, "table": np.ones(40, np.float32)}
@@ -82,7 +82,7 @@ def test_code_is_not_reused_once_its_constants_have_been_overwritten():
 
 def test_code_that_traces_alike_is_compiled_once(monkeypatch):
     built, build = [], KernelEngine.__init__
-    monkeypatch.setattr("jaxtd.runs.programs._by_digest", collections.OrderedDict())
+    monkeypatch.setattr("jaxtd.runs.programs._by_digest", Memo())
     monkeypatch.setattr(KernelEngine, "__init__", lambda *x: built.append(build(*x)))
     for pay in (17.0, 17.0, 18.0, 17.0):
         assert td.sweep(paying(lambda key, pay=pay: pay), TD0, episodes=1).mean_return == pay

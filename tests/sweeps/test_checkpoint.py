@@ -1,4 +1,3 @@
-import collections
 import contextlib
 import shutil
 import sqlite3
@@ -20,6 +19,7 @@ from sweep_problems import (
 )
 
 import jaxtd as td
+from jaxtd.runs.memo import Memo
 from jaxtd.sweeps.execute.checkpoint import Checkpoint
 from jaxtd.sweeps.execute.dispatch import Dispatcher
 
@@ -236,7 +236,7 @@ def test_load_gives_the_finished_runs_with_their_labels(changes, tmp_path, monke
 def upgrade(monkeypatch):
     monkeypatch.setattr("jaxtd.sweeps.plan.provenance._source_hash", lambda: "a later jaxtd")
     monkeypatch.setattr("jaxtd.runs.frozen.Frozen.digest", lambda _: b"other code")
-    monkeypatch.setattr("jaxtd.runs.programs._by_digest", collections.OrderedDict())
+    monkeypatch.setattr("jaxtd.runs.programs._by_digest", Memo())
 
 
 @pytest.mark.parametrize("changes", SHORT)
