@@ -232,6 +232,16 @@ def as_policy(policy: Any) -> Policy | None:
     return policy if policy is None or isinstance(policy, Policy) else Fixed(policy)
 
 
+def require_policy(policy: Any) -> Policy:
+    """Return a policy that a user's rule has given, or raise."""
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"your rule needs a td.policies.Policy, not {type(policy).__name__}. For a table, "
+            "give the agent td.policies.Fixed(table) in a field"
+        )
+    return policy
+
+
 def counts_actions(tree: Any) -> bool:
     """Return whether a policy anywhere in `tree` needs each action's count."""
     leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Policy))

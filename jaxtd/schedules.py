@@ -3,12 +3,13 @@
 import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtd.core import Observation
 from jaxtd.core.fields import Component, require_between
 
 ClockName = Literal["step", "episode", "visit"]
@@ -22,6 +23,11 @@ class Clock(NamedTuple):
     episode: Array
     visit: Array | None
     """Earlier visits to this entry (for α) or state (for ε), if any schedule needs them."""
+
+
+def clock(observation: Observation, visits: Array | None) -> Clock:
+    """Return the counts that schedules follow."""
+    return Clock(observation.step, observation.episode, visits)
 
 
 class Schedule(Component):
@@ -41,6 +47,15 @@ class Schedule(Component):
     def extremes(self) -> tuple[Any, ...]:
         """Return the fields that bound the value, for the range check on α and ε."""
         return ()
+
+    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+        raise TypeError(
+            f"{type(self).__name__} is a schedule, and not a number. For its present value, write "
+            "td.schedules.at(self.field, observation)"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
 
 
 class Inverse(Schedule):
@@ -105,12 +120,25 @@ class Custom(Schedule):
         return self.function(count)
 
 
+def at(rate: float | Schedule, observation: Observation, visits: Array | None = None) -> Array:
+    """Return the present value of a field of your own, which may be a number or a schedule."""
+    if visits is None and counts_visits(rate):
+        raise ValueError(
+            f"this {type(rate).__name__} counts visits. Pass td.schedules.at their number, or "
+            'give it clock="step" or "episode"'
+        )
+    return _unchecked(rate, clock(observation, None if visits is None else jnp.asarray(visits)))
+
+
+def _unchecked(rate: float | Schedule, clock: Clock) -> Array:
+    value = rate(getattr(clock, rate.clock)) if isinstance(rate, Schedule) else rate
+    return jnp.asarray(value, jnp.float32)
+
+
 def value_at(rate: float | Schedule, clock: Clock, high: float = 1.0) -> Array:
     """Return a constant, or a schedule's present value. One outside [0, `high`] becomes NaN."""
-    if not isinstance(rate, Schedule):
-        return jnp.asarray(rate, jnp.float32)
-    value = jnp.asarray(rate(getattr(clock, rate.clock)), jnp.float32)
-    if rate.extremes():
+    value = _unchecked(rate, clock)
+    if not isinstance(rate, Schedule) or rate.extremes():
         return value
     # A schedule that ends at a bound may round to just beyond it.
     inside = (value >= -ROUNDING) & (value <= high + ROUNDING)

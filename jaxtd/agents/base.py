@@ -16,8 +16,8 @@ from jaxtd.core import Agent, Env, Observation, Transition, Update
 from jaxtd.core.fields import require_between
 from jaxtd.core.grids import Vary
 from jaxtd.features.base import Features, blank_state, features_of, rows_for, source_of
-from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions
-from jaxtd.schedules import Clock, Schedule, counts_visits, require_rate, value_at
+from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions, require_policy
+from jaxtd.schedules import Clock, Schedule, clock, counts_visits, require_rate, value_at
 
 DEFAULT_EPSILON = 0.1
 
@@ -74,7 +74,7 @@ class TDAgent(Agent):
         if features_of(self):
             self._require_no_table()
         unused = self.policy is not None or self.table == "v"
-        if unused and not (isinstance(self.epsilon, float) and self.epsilon == DEFAULT_EPSILON):
+        if unused and not is_left_at(self.epsilon, DEFAULT_EPSILON):
             raise ValueError(
                 f"epsilon has no effect here: {type(self).__name__} follows its `policy`"
             )
@@ -103,7 +103,10 @@ class TDAgent(Agent):
         )
 
     def act(self, memory: Any, observation: Observation, key: Array) -> Array:
-        return self.behaviour().sample(self.options(memory, observation), uniform_from(key))
+        options = self.options(memory, observation)
+        if not jnp.ndim(options.q):
+            require_given("policy", self.policy)
+        return self.behaviour().sample(options, uniform_from(key))
 
     def init(self, env: Env, key: Array) -> Any:
         return self.new_table(env)
@@ -132,7 +135,11 @@ class TDAgent(Agent):
         start = jnp.where(jnp.isnan(start), 0, start) if start.ndim else start
         if features_of(self) and not start.ndim:
             start /= self._active_count(env)
-        return Table(jnp.full(shape, start, jnp.float32), visits, *fine)
+        table = Table(jnp.full(shape, start, jnp.float32), visits, *fine)
+        if self._large_steps:
+            return table
+        # An update that reads α from its field never tells the table its size.
+        return table.stepping_by(value_at(self.alpha, Clock(*jnp.zeros(3, jnp.int32))))
 
     def _active_count(self, env: Env) -> int:
         """Return how many weights share one `initial_value`."""
@@ -161,6 +168,15 @@ class TDAgent(Agent):
         reward = transition.reward
         return jnp.where(transition.terminated, reward, reward + self.gamma * next_value)
 
+    def importance_ratio(self, memory: Any, transition: Transition) -> Array | None:
+        """Return π(A | S) / b(A | S), if the agent has a `target_policy` π."""
+        target = getattr(self, "target_policy", None)
+        if target is None:
+            return None
+        options, action = self.options(memory, transition.before), transition.action
+        wanted = require_policy(target).distribution(options)
+        return wanted[action] / self.behaviour().distribution(options)[action]
+
     def visit[AnyTable: Table](
         self, table: AnyTable, entry: Entry, when: Observation
     ) -> tuple[AnyTable, Array]:
@@ -188,6 +204,17 @@ class TDAgent(Agent):
         return {}
 
 
-def clock(observation: Observation, visits: Array | None) -> Clock:
-    """Return the counts that schedules follow."""
-    return Clock(observation.step, observation.episode, visits)
+def require_given(name: str, policy: Policy | None) -> None:
+    """Raise unless a policy can do without action values and counts, as prediction must."""
+    if counts_visits(policy):
+        raise ValueError(f"{name}: in prediction, a policy cannot follow the visit clock")
+    if policy is not None and (policy.needs_values or policy.needs_counts):
+        raise ValueError(
+            f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
+            "Give a table of probabilities, or one action per state"
+        )
+
+
+def is_left_at(field: Any, default: float) -> bool:
+    """Return False for a value that the user gave. Inside a run, all of them are traced."""
+    return isinstance(field, jax.core.Tracer) or (isinstance(field, float) and field == default)

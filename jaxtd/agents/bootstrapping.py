@@ -1,8 +1,10 @@
 """Rules that learn from an estimate of what S′ is worth."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.agents.base import TDAgent
@@ -10,21 +12,26 @@ from jaxtd.agents.draws import uniform_from
 from jaxtd.agents.table import Table, table_in
 from jaxtd.core import Transition, Update
 from jaxtd.core.conform import as_scalar
-from jaxtd.policies import Options, Policy
+from jaxtd.policies import Options, Policy, counts_actions, require_policy
 
 
 class Lookahead:
     """The next state S′, as a rule sees it before the update."""
 
     def __init__(
-        self, table: Table, state: Any, options: Options, behaviour: Policy, key: Array
+        self,
+        table: Table,
+        state: Any,
+        options: Options,
+        behaviour: Policy,
+        choose: Callable[[], Array],
     ) -> None:
         self.q = options.q
         """Q(S′, ·), illegal actions included."""
         self.legal = options.legal
         self.chosen: Array | None = None
-        self._table, self._options, self._behaviour, self._key = table, options, behaviour, key
-        self._state = state
+        self._table, self._state, self._options = table, state, options
+        self._behaviour, self._choose = behaviour, choose
 
     @property
     def v(self) -> Array:
@@ -50,20 +57,11 @@ class Lookahead:
     def choose_action(self) -> Array:
         """Choose A′ now. The agent then takes that action, whatever the update changes."""
         if self.chosen is None:
-            self.chosen = self._behaviour.sample(self._options, uniform_from(self._key))
+            self.chosen = self._choose()
         return self.chosen
 
     def _given(self, policy: Policy | None) -> Policy:
-        return self._behaviour if policy is None else _checked(policy)
-
-
-def _checked(policy: Any) -> Policy:
-    if not isinstance(policy, Policy):
-        raise TypeError(
-            f"your rule needs a td.policies.Policy, not {type(policy).__name__}. For a table, "
-            "give the agent td.policies.Fixed(table) in a field"
-        )
-    return policy
+        return self._behaviour if policy is None else require_policy(policy)
 
 
 class Bootstrapping(TDAgent):
@@ -80,17 +78,22 @@ class Bootstrapping(TDAgent):
 
     def look_ahead(self, memory: Any, transition: Transition, key: Array) -> Lookahead:
         """Return what `next_value` is given."""
-        options = self.options(memory, transition.after)
-        return Lookahead(table_in(memory), transition.after.state, options, self.behaviour(), key)
+        after, behaviour = transition.after, self.behaviour()
+        options = self.options(memory, after)
+        if counts_actions(self):
+            # The table has yet to count A, which matters if S′ is S.
+            taken = jnp.arange(len(after.legal)) == transition.action
+            again = after.state == transition.before.state
+            options = options._replace(counts=options.counts + (taken & again))
 
-    def importance_ratio(self, memory: Any, transition: Transition) -> Array | None:
-        """Return π(A | S) / b(A | S), if the agent has a `target_policy` π."""
-        target = getattr(self, "target_policy", None)
-        if target is None:
-            return None
-        options, action = self.options(memory, transition.before), transition.action
-        wanted, taken = (x.distribution(options) for x in (_checked(target), self.behaviour()))
-        return wanted[action] / taken[action]
+        def choose() -> Array:
+            if type(self).act is TDAgent.act:
+                return behaviour.sample(options, uniform_from(key))
+            return as_scalar(
+                self.act(memory, after, key), "i", f"{type(self).__name__}.act's action"
+            )
+
+        return Lookahead(table_in(memory), after.state, options, behaviour, choose)
 
     def update_weight(self, memory: Any, transition: Transition) -> Array | None:
         """Return what scales a step's own update. Q(S, A) needs no ratio, since A is given."""

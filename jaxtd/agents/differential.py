@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxtd.agents.base import clock
+from jaxtd.agents.base import is_left_at
 from jaxtd.agents.bootstrapping import Bootstrapping
 from jaxtd.agents.control import QLearning, Sarsa
 from jaxtd.agents.table import Table
 from jaxtd.core import Env, Transition, Update
 from jaxtd.core.sums import Sum
-from jaxtd.schedules import Schedule, counts_visits, require_rate, value_at
+from jaxtd.schedules import Schedule, clock, counts_visits, require_rate, value_at
 
 
 class Memory(NamedTuple):
@@ -38,7 +38,7 @@ class Differential(Bootstrapping):
         require_rate("beta", self.beta)
         if counts_visits(self.beta):
             raise ValueError("beta: the reward rate has no visits. Use the step or episode clock")
-        if not (isinstance(self.gamma, float) and self.gamma == 1):
+        if not is_left_at(self.gamma, 1):
             raise ValueError(f"gamma has no effect here: {type(self).__name__} does not discount")
 
     def why_no_true_values(self) -> str:

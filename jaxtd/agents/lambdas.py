@@ -70,7 +70,7 @@ class TraceAgent(_Decaying):
 
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         traces, entry = self._decayed(memory, transition), self.entry_of(transition)
-        ahead = self.look_ahead(traces, transition, key)
+        ahead = self.look_ahead(memory._replace(traces=traces), transition, key)
         target = self.target(transition, self._worth(ahead))
         error = target - traces.at(entry)
         decay, ratio = self._next_decay(memory, transition, ahead), 1.0
@@ -122,7 +122,7 @@ class _TrueOnline(_Decaying):
 
     def learn(self, memory: Memory, transition: Transition, key: Array) -> Update:
         traces, entry = self._decayed(memory, transition), self.entry_of(transition)
-        ahead = self.look_ahead(traces, transition, key)
+        ahead = self.look_ahead(memory._replace(traces=traces), transition, key)
         next_value = self._worth(ahead)
         target = self.target(transition, next_value)
         error = target - traces.at(entry)

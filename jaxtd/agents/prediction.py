@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.agents.base import TDAgent, clock
+from jaxtd.agents.base import TDAgent, require_given
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
 from jaxtd.core import Observation
 from jaxtd.features.base import source_of
 from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
-from jaxtd.schedules import counts_visits
+from jaxtd.schedules import clock
 
 
 class Prediction(TDAgent):
@@ -22,7 +22,7 @@ class Prediction(TDAgent):
     table: ClassVar[str] = "v"
 
     def __check_init__(self) -> None:
-        _require_given("policy", self.policy)
+        require_given("policy", self.policy)
 
     def behaviour(self) -> Policy:
         return self.policy or Uniform()
@@ -50,7 +50,7 @@ class TD0(Prediction, Bootstrapping):
     target_policy: Any = eqx.field(default=None, converter=as_policy)
 
     def __check_init__(self) -> None:
-        _require_given("target_policy", self.target_policy)
+        require_given("target_policy", self.target_policy)
         if self.target_policy is not None and isinstance(self.policy, Fixed):
             _require_coverage(self.policy, self.target_policy)
 
@@ -59,16 +59,6 @@ class TD0(Prediction, Bootstrapping):
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.v
-
-
-def _require_given(name: str, policy: Policy | None) -> None:
-    if counts_visits(policy):
-        raise ValueError(f"{name}: in prediction, a policy cannot follow the visit clock")
-    if policy is not None and (policy.needs_values or policy.needs_counts):
-        raise ValueError(
-            f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
-            "Give a table of probabilities, or one action per state"
-        )
 
 
 def _require_coverage(behaviour: Fixed, target: Policy) -> None:

@@ -1,7 +1,7 @@
 """Numbered records, each packed into one row of 32-bit words, so that it is one load."""
 
 import math
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import equinox as eqx
 import jax
@@ -53,7 +53,23 @@ def _to_words(values: Array) -> Array:
     if values.dtype == np.bool:
         return flags_to_words(values)
     wide = values.astype(_wide(values.dtype))
-    return jax.lax.bitcast_convert_type(wide, jnp.uint32)
+    return jax.lax.bitcast_convert_type(
+        _fixed(wide) if wide.dtype.kind == "f" else wide, jnp.uint32
+    )
+
+
+@jax.custom_jvp
+def _fixed(values: Array) -> Array:
+    """Refuse a derivative, which packing would silently make 0."""
+    return values
+
+
+@_fixed.defjvp
+def _refuse_derivative(*_: Any) -> NoReturn:
+    raise TypeError(
+        "cannot differentiate by something that changes a stored step, such as a reward or γ: "
+        "n-step methods, DynaQ and td.Window keep their steps as bits. Use finite differences"
+    )
 
 
 def _from_words(words: Array, size: int, dtype: np.dtype) -> Array:

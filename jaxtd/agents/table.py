@@ -68,6 +68,10 @@ class Table:
         remainders = None if self.remainders is None else self.remainders.at[entry].set(0)
         return self.replace(values=self.values.at[entry].set(value), remainders=remainders)
 
+    def zeroed(self) -> Self:
+        """Return the table with every value 0."""
+        return jax.tree.map(lambda x: jnp.zeros_like(x) if x.ndim else x, self)
+
     def counted(self, entry: Entry) -> tuple[Self, Array | None]:
         """Count a visit, and return the number of earlier ones, if visits are counted."""
         if self.visits is None:

@@ -109,12 +109,16 @@ def _features(text: str, env: Any) -> Any:
     if not (found := re.fullmatch(r"tiles=(\d+)[x×](\d+)", text)):
         raise ValueError(f"--features must be such as tiles=8x8 or groups=10, not {text!r}")
     if not hasattr(env, "low"):
-        raise ValueError("--features: tiles are for mountain-car. Here, use groups=COUNT")
+        raise ValueError(
+            "--features: tiles need an environment with the bounds `low` and `high`, as "
+            "mountain-car has. For numbered states, use groups=COUNT"
+        )
     return td.features.TileCoding(env.low, env.high, int(found[1]), int(found[2]))
 
 
 def _fields(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+    undiscounted = issubclass(kind, td.DifferentialSarsa | td.DifferentialQLearning)
+    return [x.name for x in dataclasses.fields(kind) if not (undiscounted and x.name == "gamma")]
 
 
 def _option(field: str) -> str:

@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 import jaxtd as td
@@ -40,7 +39,7 @@ def run_and_report(
         ds["final_rms_error"] = final_error(ds.v, env, wishes.agent)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*No run is left out")  # The report says where.
-        score = choose_score(ds, wishes.predicts, continuing=_never_ends(env))
+        score = choose_score(ds, wishes.predicts)
         best = print_scores(ds, score, file.with_suffix(".csv"))
         curve = _curve(score, recording, wishes)
         world = env if mapped and wishes.agent.table in ds else None
@@ -55,12 +54,6 @@ def _curve(score: Score, recording: Recording, wishes: Wishes) -> str | None:
     if rebuilt and "episode_length" not in recording.record:
         return None
     return next((name for name in score.curves if name in recording.record), None)
-
-
-def _never_ends(env: td.Env) -> bool:
-    if isinstance(env, td.envs.TabularMDP):
-        return not env.model().terminated.any()
-    return not np.any(getattr(env, "terminals", True))
 
 
 def _sweep_or_resume(

@@ -18,22 +18,17 @@ class Score(NamedTuple):
     """Why it is not the usual score."""
 
 
-def choose_score(ds: xr.Dataset, predicts: bool, continuing: bool) -> Score:
+def choose_score(ds: xr.Dataset, predicts: bool) -> Score:
     """Return the final error or the mean return, unless that cannot tell settings apart."""
     if predicts:
         return Score(ds.final_rms_error, ("rms_error",), maximize=False)
     sound = ds.total_reward.notnull()
     if not sound.any():
         raise ValueError(f"every run failed: {', '.join(sorted(set(ds.failure.values.flat)))}")
-    if continuing and not ds.episodes.any():
+    if (sound & (ds.episodes == 0)).any():
         rate = (ds.total_reward / ds.steps).rename("reward_per_step")
-        reason = "The task has no end, so the score is the reward per step."
-        return Score(rate, ("reward",), reason=reason)
-    if unscored := int((sound & (ds.episodes == 0)).sum()):
-        raise ValueError(
-            f"{unscored:,} of {sound.size:,} runs ended no episode, so they have no score. "
-            "Raise --steps, or give --max-episode-steps"
-        )
+        lack = "Some runs ended no episode" if ds.episodes.any() else "No episode ended"
+        return Score(rate, ("reward",), reason=f"{lack}, so the score is the reward per step.")
     found = td.stats.best(ds.mean_return)
     if not (found.tied and found.observed):
         return Score(ds.mean_return, ("episode_return",))

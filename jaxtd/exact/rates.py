@@ -16,7 +16,11 @@ from jaxtd.exact.optimal import MOST_EVALUATIONS, TIE
 def reward_rate(env: Env | Model, policy: Any = None, *, q: Any = None) -> float:
     """Return a policy's reward per step, from the start. It is given as for `evaluate`."""
     dynamics = Dynamics(env)
-    rates, _ = _rates_and_values(dynamics, policy_table(dynamics, policy, q))
+    return rate_of(dynamics, policy_table(dynamics, policy, q))
+
+
+def rate_of(dynamics: Dynamics, policy: np.ndarray) -> float:
+    rates, _ = _rates_and_values(dynamics, policy)
     return float(rates[-1])
 
 

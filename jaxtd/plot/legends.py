@@ -4,6 +4,8 @@ import textwrap
 
 from matplotlib.axes import Axes
 
+from jaxtd.plot.gaps import MISSING
+
 BESIDE = "jaxtd-legend"
 MOST_IN_FULL_SIZE, MOST_IN_A_COLUMN = 10, 30
 WIDE, WIDEST = 0.35, 0.7
@@ -13,9 +15,10 @@ NARROW_LETTERS = 12
 
 def legend_beside(ax: Axes) -> None:
     """Put the legend to the right, and narrow the axes if no layout engine will."""
-    handles, labels = ax.get_legend_handles_labels()
-    if not labels:
+    entries = zip(*ax.get_legend_handles_labels(), strict=True)
+    if not (ordered := sorted(entries, key=lambda entry: entry[1] == MISSING)):
         return
+    handles, labels = map(list, zip(*ordered, strict=True))
     earlier = ax.get_legend()
     room = ax.bbox.width + (_overhang(ax) if earlier and earlier.get_gid() == BESIDE else 0)
     wrapped = [textwrap.fill(label, NARROW_LETTERS, break_long_words=False) for label in labels]

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtd.agents.base import clock
 from jaxtd.agents.draws import uniform_from
 from jaxtd.core.conform import clip
 from jaxtd.core.sums import Sum
 from jaxtd.features.base import read
 from jaxtd.policies import Greedy, Options
 from jaxtd.runs.world import World
+from jaxtd.schedules import clock
 
 
 def longest_trial(num_states: int | None) -> int:

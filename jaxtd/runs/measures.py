@@ -120,8 +120,14 @@ def rms_error(values: Array, truth: Array) -> Array:
             f"but the agent's have shape {jnp.shape(values)}"
         )
     counts = ~jnp.isnan(truth)
-    squares = jnp.where(counts, values - truth, 0).astype(jnp.float32) ** 2
-    return jnp.sqrt(squares.sum() / counts.sum(dtype=jnp.float32))
+    errors = jnp.where(counts, values - truth, 0).astype(jnp.float32)
+
+    def of(errors: Array) -> Array:
+        return jnp.sqrt((errors**2).sum() / counts.sum(dtype=jnp.float32))
+
+    # A diverging run's squares overflow long before its values do.
+    plain = of(errors)
+    return jax.lax.cond(plain == jnp.inf, lambda: of(errors * 2.0**-80) * 2.0**80, lambda: plain)
 
 
 MEASURES = {

@@ -277,7 +277,6 @@ def test_a_gymnasium_id_keeps_its_time_limit(jaxtd):
         (f"{SMALL} --env-option size=3", "no 'size'"),
         (f"{SMALL} --out file", "cannot write"),
         (f"{SMALL} --checkpoint file", "file"),
-        (f"{CLIFF} --alpha 0.5 --steps 5", "ended no episode"),
         (SMALL.replace("cliff-walking", "missing.txt"), "not a map file"),
         (SMALL.replace("cliff-walking", "file"), "line 2"),
         (SMALL.replace("cliff-walking", "Nowhere-v0"), "Nowhere"),
@@ -354,6 +353,13 @@ def test_a_task_with_no_end_has_a_score_and_curves(tmp_path, capsys):
     out, ds, _ = sweep_map("S..X\nreward X: 1", options, tmp_path, capsys)
     assert "reward_per_step" in out and "alpha=0.5, with" in out
     assert ds.reward_mean.dims[-1] == "step" and ds.sizes["step"] == 200
+
+
+def test_runs_that_end_no_episode_are_scored_beside_the_rest(tmp_path, capsys):
+    options = "--agent differential-q-learning --alpha 0.5 --gamma 0.9 --steps 3"
+    out, ds, table = sweep_map("S.G\nreward G: 5", options, tmp_path, capsys)
+    assert "Some runs ended no episode" in out
+    np.testing.assert_allclose(table["mean"], ds.total_reward.mean("run").values.ravel() / 3)
 
 
 def test_failed_runs_are_counted_and_placed(tmp_path, capsys):

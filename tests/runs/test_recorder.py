@@ -80,3 +80,9 @@ def test_a_function_pays_only_for_the_sums_that_it_reads():
     assert notes(estimates) == set()
     assert notes(lambda episode: episode.total_reward) == {"return"}
     assert notes(lambda episode: episode.abs_td_error) == {"errors"}
+
+
+def test_rms_error_outlasts_its_squares():
+    agent = td.TD0(alpha=0.0, initial_value=td.vary([2.5, 3e37]))
+    ds = td.sweep(td.envs.RandomWalk(size=1), agent, episodes=1, record="rms_error")
+    assert ds.rms_error.values.ravel() == pytest.approx([2, 3e37])

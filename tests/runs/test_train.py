@@ -49,3 +49,15 @@ def test_a_fault_raises():
 def test_bad_arguments(agent, key, message):
     with pytest.raises(TypeError, match=message):
         td.train(Corridor(), agent, key, episodes=1)
+
+
+def test_a_forward_derivative_is_right_or_refused():
+    def value(kind, reward):
+        env = td.envs.RandomWalk(right_reward=reward)
+        return td.train(env, kind(alpha=0.5), jax.random.key(0), episodes=6).v.sum()
+
+    # V is linear in the reward.
+    total, slope = jax.jvp(lambda x: value(td.TDLambda, x), (2.0,), (1.0,))
+    assert 0 < slope == pytest.approx(total / 2)
+    with pytest.raises(TypeError, match="cannot differentiate"):
+        jax.jacfwd(lambda x: value(td.NStepTD, x))(2.0)

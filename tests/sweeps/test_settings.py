@@ -81,6 +81,20 @@ def test_configurations():
     assert len(td.replay(env, agent, ds.sel(config=2, gamma=0.9, run=3))) == ds.steps[2, 0, 3]
 
 
+def test_each_agent_takes_its_own_fields_of_the_configurations():
+    def search(alpha, epsilon, gamma):
+        fields = td.vary_together("config", alpha=alpha, epsilon=epsilon, gamma=gamma)
+        agents = {
+            x: td.Sarsa(alpha=fields["alpha"], **{x: fields[x]}) for x in ("epsilon", "gamma")
+        }
+        return td.sweep(Corridor(), agents, episodes=9, runs=4)
+
+    ds = search([0.5, 0.2], [0.3, 0.4], [0.9, 0.8])
+    alone = td.sweep(Corridor(), td.Sarsa(alpha=0.2, gamma=0.8), episodes=9, runs=4)
+    assert_same_bits(ds.sel(agent="gamma", config=1), alone)
+    assert td.combine([search([0.5], [0.3], [0.9]), search([0.2], [0.4], [0.8])]).identical(ds)
+
+
 def test_configurations_that_do_not_fit():
     with pytest.raises(ValueError, match="lists of one length"):
         td.vary_together("config", alpha=[0.1], epsilon=[0.1, 0.2])

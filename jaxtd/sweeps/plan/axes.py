@@ -38,19 +38,23 @@ def coordinates_in(trees: Sequence[Any]) -> dict[str, tuple[str, tuple[Any, ...]
     """Return the dimension and values of each coordinate that `vary_together` made."""
     grids = [grids_in(tree) for tree in trees]
     together = {grid.name for grid in sum(grids, []) if grid.coordinate}
-    along: dict[Any, dict[str, tuple[Any, ...]]] = {}
+    along: dict[Any, dict[Any, tuple[Any, ...]]] = {}
     for own in grids:
         for name in together & {grid.name for grid in own}:
-            found = {str(grid.coordinate): grid.shown for grid in own if grid.name == name}
-            if along.setdefault(name, found) != found:
+            found = {grid.coordinate: grid.shown for grid in own if grid.name == name}
+            merged = along[name] = found | along.get(name, {})
+            lengths = set(map(len, merged.values()))
+            if None in found or len(lengths) > 1 or not found.items() <= merged.items():
                 raise ValueError(
                     f"the configurations along {name!r} differ between agents or environments. "
-                    "Give them all the same td.vary_together(...), or sweep them apart"
+                    "Take all their fields from one td.vary_together(...), or sweep them apart"
                 )
     coordinates = {x: (dim, values) for dim in along for x, values in along[dim].items()}
     names = [x for found in along.values() for x in found]
     for name in names:
-        if names.count(name) > 1 or any(grid.name == name for grid in sum(grids, [])):
+        if names.count(name) > 1:
+            raise ValueError(f"two td.vary_together have the keyword {name!r}. Rename it in one")
+        if any(grid.name == name for grid in sum(grids, [])):
             raise clash(name, "also names a coordinate of td.vary_together")
     return dict(sorted(coordinates.items()))
 

@@ -82,9 +82,11 @@ class Part:
 
     def _ran_along(self, dim: str, grids: list[dict[str, Any]]) -> list[int]:
         values = {x.get("coordinate"): x["values"] for x in grids if x["vary"] == dim}
-        columns = [values[name] for name in self.together.get(dim, ())]
-        ran = set(zip(*columns, strict=True) if columns else values[None])
-        return [k for k, label in enumerate(self.labels[dim]) if label in ran]
+        labels, ran = self.labels[dim], set(zip(*values.values(), strict=True))
+        if dim not in self.together:
+            return [k for k, label in enumerate(labels) if (label,) in ran]
+        own = [self.together[dim].index(name) for name in values]
+        return [k for k, row in enumerate(labels) if tuple(row[i] for i in own) in ran]
 
     def tables(self) -> dict[str, list[Any]]:
         """Return the final tables that it holds, with their own dimensions."""

@@ -1,0 +1,88 @@
+"""What users' subclasses rely on: their own `act`, fields, schedules and small steps."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtd as td
+from jaxtd.policies import UCB, Fixed, Softmax
+
+pytestmark = pytest.mark.traced_once
+
+BANDIT = td.envs.TabularMDP.from_outcomes([[[(1.0, 0, -1.0, False)]] * 3])
+CHOOSING_AHEAD = [td.Sarsa, td.SarsaLambda, td.NStepSarsa]
+
+
+@pytest.mark.routine("Lambda")
+@pytest.mark.parametrize("kind", CHOOSING_AHEAD)
+def test_an_own_act_chooses_every_action(kind):
+    class Cycling(kind):
+        def act(self, memory, observation, key):
+            return observation.step % len(self.options(memory, observation).q)
+
+    assert td.replay(BANDIT, Cycling(alpha=0.5), steps=7).action.tolist() == [0, 1, 2] * 2 + [0]
+
+
+@pytest.mark.routine("NStep")
+@pytest.mark.parametrize("kind", CHOOSING_AHEAD)
+def test_ucb_counts_an_action_that_led_back(kind):
+    for run in range(8):
+        steps = td.replay(BANDIT, kind(alpha=0.5, policy=UCB()), steps=3, run=run)
+        assert sorted(steps.action) == [0, 1, 2]
+
+
+class Plain(td.TDAgent):
+    table = "v"
+
+    def learn(self, v, transition, key):
+        state = transition.before.state
+        return td.Update(v.add(state, self.alpha * (transition.reward - v.at(state))))
+
+
+def test_small_steps_add_up_when_alpha_is_read_from_its_field():
+    env = td.envs.TabularMDP.from_outcomes([[[(1.0, 0, 1001.0, True)]]])
+    ds = td.sweep(env, Plain(alpha=2e-5, initial_value=1000), steps=100_000, record="v")
+    assert ds.v.item() == pytest.approx(1001 - (1 - 2e-5) ** 1e5, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"alpha": 0.1, "policy": Softmax()}, "no action values for Softmax"),
+        ({"alpha": td.schedules.Inverse()}, "td.schedules.at"),
+    ],
+)
+def test_what_an_own_prediction_cannot_use(fields, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        td.sweep(BANDIT, Plain(**fields), steps=1)
+
+
+def test_a_schedule_of_visits_needs_their_number():
+    seen = td.Observation(0, None, jnp.int32(3), jnp.int32(1))
+    assert td.schedules.at(td.schedules.Inverse(8.0), seen, visits=3) == 2
+    with pytest.raises(ValueError, match="counts visits"):
+        td.schedules.at(td.schedules.Inverse(), seen)
+
+
+def test_a_second_table_with_its_own_schedule_and_ratio():
+    class Weighing(td.TDAgent):
+        table = "v"
+        beta: td.schedules.Schedule
+        target_policy: Fixed
+
+        def init(self, env, key):
+            return self.new_table(env).zeroed(), dataclasses.replace(self).new_table(env)
+
+        def learn(self, memory, transition, key):
+            step = td.schedules.at(self.beta, transition.before)
+            step *= self.importance_ratio(memory, transition)
+            return td.Update((memory[0].add(0, step), memory[1]))
+
+    wanted, taken = np.array([0.5, 0.5, 0]), np.array([0.2, 0.3, 0.5])
+    beta = td.schedules.Inverse(6.0, clock="step")
+    agent = Weighing(beta, Fixed(wanted), alpha=0.1, initial_value=9, policy=taken)
+    actions = td.replay(BANDIT, agent, steps=20).action
+    expected = (6 / np.arange(1, 21) * (wanted / taken)[actions]).sum()
+    assert td.sweep(BANDIT, agent, steps=20, record="v").v.item() == pytest.approx(expected)

@@ -1,0 +1,43 @@
+"""What learned tables earn beside the best, on problems that are solved by hand."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import jaxtd as td
+
+# Staying on the left pays 1. Moving right pays nothing, and staying there 3.
+TWO_BANKS = td.envs.TabularMDP.from_outcomes(
+    [
+        [[(1.0, 0, 1.0, False)], [(1.0, 1, 0.0, False)]],
+        [[(1.0, 0, 0.0, False)], [(1.0, 1, 3.0, False)]],
+    ]
+)
+LEFT, RIGHT = np.array([[1.0, 0]] * 2), np.array([[0, 1.0]] * 2)
+
+
+@pytest.mark.parametrize(("steps", "best"), [(1, 1), (2, 3), (20, 57)])
+def test_the_best_value_within_a_time_limit(steps, best):
+    assert td.exact.best_value(TWO_BANKS, max_episode_steps=steps) == best
+
+
+def test_the_best_value_when_exploring_or_discounting():
+    assert td.exact.best_value(TWO_BANKS, 0.5, max_episode_steps=1) == 0.75
+    for limit in (None, 10**9):
+        value = td.exact.best_value(TWO_BANKS, gamma=0.9, max_episode_steps=limit)
+        assert value == pytest.approx(27)
+
+
+def test_the_rate_of_each_run():
+    q = xr.DataArray([LEFT, RIGHT, LEFT * np.nan], {"run": [4, 5, 6]}, ["run", "state", "action"])
+    rates = td.exact.learned_rate(TWO_BANKS, q)
+    np.testing.assert_allclose(rates, [1, 3, np.nan])
+    assert td.exact.learned_rate(td.per_run(lambda _: TWO_BANKS), q).identical(rates)
+    assert td.exact.learned_rate(TWO_BANKS, RIGHT, epsilon=1) == pytest.approx(1)
+
+
+def test_only_padding_is_dropped_from_a_larger_table():
+    padded = np.pad(RIGHT, [(0, 2), (0, 1)], constant_values=np.nan)
+    assert td.exact.learned_value(TWO_BANKS, padded, gamma=0.9) == pytest.approx(27)
+    with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
+        td.exact.learned_value(TWO_BANKS, np.nan_to_num(padded), gamma=0.9)
