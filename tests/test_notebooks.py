@@ -76,6 +76,7 @@ def test_results_display_as_maps_and_reports(shown):
         assert not re.search(r"array|Array|[fi]\d\d\[", report)
 
 
+@pytest.mark.exhaustive
 def test_the_tutorial(tmp_path):
     notebook = nbformat.read(TUTORIAL, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

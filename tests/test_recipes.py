@@ -6,6 +6,7 @@ import pytest
 import jaxtd as td
 
 
+@pytest.mark.exhaustive
 def test_pgx_game_has_the_known_odds_and_is_learned():
     pytest.importorskip("pgx")
     from examples.pgx_game import PgxTicTacToe

@@ -104,6 +104,7 @@ def test_a_user_s_rule_sweeps_its_own_field():
     assert abs(q.sel(agent="both", sigma=0) - q.sel(agent="Sarsa", sigma=0)).max() > 0
 
 
+@pytest.mark.exhaustive
 def test_whole_table_traces_against_numpy():
     agent = SarsaLambda(alpha=0.3, gamma=0.9, decay=0.8)
     run = td.sweep(TANGLE, agent, episodes=30, engine="kernel").sel(run=0)

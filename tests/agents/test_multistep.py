@@ -178,6 +178,7 @@ def test_n_and_lambda_are_swept_without_compiling():
         assert traces_for(many) == traces_for(one)
 
 
+@pytest.mark.exhaustive
 def test_sarsa_lambda_on_the_cliff():
     """Means of 2,000 runs of a separate implementation, which are good to 0.3."""
     agent = td.SarsaLambda(lam=td.vary([0.5, 0.9]), alpha=td.vary([0.1, 0.3, 0.5]))

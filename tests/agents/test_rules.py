@@ -92,7 +92,7 @@ CONTROL = {
 }
 
 
-@pytest.mark.routine("kernel|Double Q")
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize("agent, rule", CONTROL.values(), ids=CONTROL)
 def test_control(agent, rule, engine):

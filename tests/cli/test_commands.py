@@ -175,6 +175,7 @@ def test_every_field_of_every_agent_has_an_option(jaxtd, command):
             assert field in FIELDS
 
 
+@pytest.mark.exhaustive
 def test_fields_go_to_the_agents_that_have_them(jaxtd):
     jaxtd(
         "sweep dyna-maze --agent n-step-sarsa,sarsa-lambda --alpha 0.5 --n 1,4 --lam 0.9 "
@@ -307,6 +308,7 @@ def test_a_sweep_that_fails_keeps_its_finished_runs(capsys, monkeypatch):
     xr.testing.assert_equal(td.load("out/sweep.nc"), partial)
 
 
+@pytest.mark.exhaustive
 def test_ctrl_c_stops_the_figure_without_a_traceback(tmp_path):
     with python("-m", "jaxtd", "figure", "6.3") as process:
         assert process.stderr.read(1)  # The progress bar has appeared.
@@ -348,6 +350,7 @@ def test_a_maze_that_pays_only_at_the_goal_is_scored_by_its_steps(tmp_path, caps
     np.testing.assert_allclose(curves, table["mean"], rtol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_a_task_with_no_end_has_a_score_and_curves(tmp_path, capsys):
     options = "--alpha 0,0.5 --gamma 0.9 --steps 2000"
     out, ds, _ = sweep_map("S..X\nreward X: 1", options, tmp_path, capsys)

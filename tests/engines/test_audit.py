@@ -54,6 +54,7 @@ class Bins(Pays):
         return jnp.digitize(x, jnp.array([-0.9, -0.6, -0.3, 0.0, 0.3]))
 
 
+@pytest.mark.exhaustive
 def test_negative_constants_out_of_order_are_caught(monkeypatch):
     def faulty(x):
         pattern = maths.bits(x)
@@ -123,6 +124,7 @@ def test_a_function_that_is_off_by_more_than_its_last_bits_is_caught(monkeypatch
     assert_caught(paying(lambda key: jnp.exp(jax.random.uniform(key))), TD0, episodes=3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("function", [jnp.linalg.det, jnp.linalg.cholesky])
 def test_a_factorization_that_is_off_by_more_than_rounding_is_caught(function, monkeypatch):
     replace_operation(monkeypatch, "divide", lambda a, b: a / b * 1.001)
@@ -204,6 +206,7 @@ LAST_BITS = {
 }
 
 
+@pytest.mark.routine("softmax|solve")
 @pytest.mark.parametrize("name", LAST_BITS)
 def test_last_bits_raise_no_alarm(name):
     ds = td.sweep(paying(LAST_BITS[name]), TD0, episodes=500, runs=5, engine="kernel")

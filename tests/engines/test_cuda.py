@@ -52,7 +52,7 @@ def counting(step=lambda table, at: table.at[at].add(1)):
     )
 
 
-@pytest.mark.routine("DoubleExpected|DynaQ|MonteCarlo|NStepSarsa|^SarsaLambda|softmax")
+@pytest.mark.routine("DynaQ|^SarsaLambda|softmax")
 @pytest.mark.parametrize("number", range(len(check_gpu.AGENTS)), ids=list(check_gpu.AGENTS))
 def test_every_agent_and_environment_gives_the_bits_of_the_cpu(number, card):
     agent, envs = list(check_gpu.AGENTS.values())[number], list(check_gpu.ENVIRONMENTS.values())
@@ -66,6 +66,7 @@ def test_every_recorder_gives_the_bits_of_the_cpu(what, card):
     assert check_gpu.differences(env, agent, "gpu", **check_gpu.RECORDERS[what]) == []
 
 
+@pytest.mark.exhaustive
 def test_features_give_the_bits_of_the_cpu(card):
     assert check_gpu.differences(check_gpu.CAR, check_gpu.TILED, "gpu") == []
 
@@ -137,6 +138,7 @@ def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
     np.testing.assert_array_equal(np.sum(table, 1), 800 * np.arange(1000) + 28 + steps)
 
 
+@pytest.mark.exhaustive
 def test_ctrl_c_inside_a_gang_of_reduced_blocks_loses_nothing(card, monkeypatch, tmp_path):
     call = {"episodes": 9_000, "runs": 100, "reduce": True, "record": "episode_return"}
     advance, press = cuda.CudaBatch.advance, ctrl_c_at(3)

@@ -64,6 +64,7 @@ def test_a_card_that_differs_from_the_cpu_is_not_used(fault, card, monkeypatch):
         assert_on("cpu")
 
 
+@pytest.mark.exhaustive
 def test_a_card_that_was_busy_is_tried_again(card, monkeypatch):
     def busy(*_):
         raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
@@ -96,6 +97,7 @@ def fail_on_a_later_page(monkeypatch):
     monkeypatch.setattr(CudaBatch, "advance", failing)
 
 
+@pytest.mark.routine("steps")
 @pytest.mark.parametrize("changes", [{}, {"reduce": True}, {"episodes": None, "steps": 9_000}])
 def test_the_cpu_finishes_what_a_failing_card_began(changes, card, monkeypatch, tmp_path):
     fail_on_a_later_page(monkeypatch)
@@ -169,6 +171,7 @@ print(xla_bridge._backends, [x for x in sys.modules if x in ("cuda.core", "jaxtd
     assert output_of(python(code)).strip() == "{} []"
 
 
+@pytest.mark.exhaustive
 def test_an_array_made_before_jax_has_started_works_after():
     code = """
 import functools, jax, jax.numpy as jnp, jaxtd as td

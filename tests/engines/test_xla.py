@@ -78,7 +78,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.routine("softmax")
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["expected, softmax", "monte carlo"])
 def test_bits_do_not_depend_on_the_number_of_lanes(name):
     def sweep(runs):
@@ -145,6 +145,7 @@ assert used == set(jax.devices())
     python(code, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
 
 
+@pytest.mark.exhaustive
 def test_the_kernel_has_xla_compile_nothing():
     code = """
 import jax, jaxtd as td

@@ -49,7 +49,7 @@ def env(request):
     return ENVS[request.param]()
 
 
-@pytest.mark.routine("windy|queue|map|masked")
+@pytest.mark.routine("map|masked")
 def test_steps_agree_with_the_model(env):
     td.check_env(env, steps=50_000)
 

@@ -110,6 +110,7 @@ def test_mistakes_are_named(build, message):
         td.sweep(CAR, td.Sarsa(alpha=0.1, initial_value=1, features=build()), steps=5)
 
 
+@pytest.mark.exhaustive
 def test_bounds_may_be_traced():
     def learned(high):
         agent = td.TD0(alpha=0.1, features=TileCoding(0, high, tilings=2, tiles=3))

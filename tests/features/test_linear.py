@@ -48,7 +48,7 @@ TILES = TileCoding(-0.3, 5.1, tilings=4, tiles=2), linear.tile_matrix(range(6), 
 CODERS = {"tiles": TILES, "listed": (Listed(), MATRIX), "dense": (Dense(), MATRIX)}
 
 
-@pytest.mark.routine("^(DoubleQLearning|NStepSarsa|SarsaLambda|TD0)$")
+@pytest.mark.routine("^(SarsaLambda|TD0)$")
 @pytest.mark.parametrize("kind", LINEAR)
 def test_one_hot_features_give_the_table(kind):
     fields = {"alpha": 0.1, "initial_value": INITIAL_Q}
@@ -77,6 +77,7 @@ def test_any_spelling_of_one_hot_features_has_the_tables_replacing_traces(active
     np.testing.assert_allclose(ds.weights[1], ds.v[0], atol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_parts_that_learn_different_things_combine():
     agents = {"q": td.Sarsa(alpha=0.1), "v": td.TD0(alpha=0.1)}
     agents["weights"] = td.Sarsa(alpha=0.1, features=Listed())
@@ -90,6 +91,7 @@ def test_the_error_needs_every_state_in_range():
         td.sweep(TANGLE, agent, steps=1, record="final_rms_error")
 
 
+@pytest.mark.exhaustive
 def test_double_precision_changes_nothing():
     agent = td.SarsaLambda(alpha=0.05, features=TILES[0])
     with jax.enable_x64(True):
@@ -142,7 +144,7 @@ def learn(kind, coder, engine, alpha=0.05, env=TANGLE, **fields):
     return *table_and_steps(env, agent, engine, 400, 25), linear.Linear(x, start)
 
 
-@pytest.mark.routine("^Sarsa|(Q|TD|backup)-tiles-kernel")
+@pytest.mark.routine("^Sarsa.*kernel|^Sarsa-tiles|(Q|TD)-tiles-kernel")
 @pytest.mark.parametrize("case, coder, engine", [(x, "tiles", "kernel") for x in CASES] + OTHERS)
 def test_semi_gradient_updates(case, coder, engine):
     kind, own, reference, rule = CASES[case]

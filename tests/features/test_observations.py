@@ -41,6 +41,7 @@ def test_a_replay_follows_the_books_car_and_sarsa(engine):
     np.testing.assert_allclose(run.weights, w, atol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_train_is_a_run_of_the_sweep():
     run = td.sweep(CAR, SARSA, episodes=3, runs=3, engine="xla").sel(run=2)
     trained = td.train(CAR, SARSA, jax.random.fold_in(jax.random.key(0), 2), episodes=3)

@@ -41,7 +41,7 @@ def assert_agrees(rows, expected, *, their_runs, reading=0.0):
     np.testing.assert_array_less(np.abs(rows["mean"] - np.asarray(expected)), allowed)
 
 
-@pytest.mark.routine("^[a-z]|7.2|8.2|12.6")
+@pytest.mark.routine("^(cliff|driving|predictor|random)|7.2|12.6")
 @pytest.mark.parametrize("name", [name for name in figures.FIGURES if name != "6.3"])
 def test_every_figure_draws_and_has_complete_numbers(name):
     figure, table = made(name)

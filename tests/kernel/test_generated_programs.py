@@ -8,7 +8,7 @@ from scripts.fuzzing.comparison import find_fault, shrink
 from scripts.fuzzing.programs import generate
 
 
-@pytest.mark.routine("0")
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(3))
 def test_both_engines_agree_with_a_plain_loop(seed, monkeypatch):
     # The audit's quickest way must be right by itself, or every sweep would pay for the others.

@@ -80,6 +80,7 @@ def test_gamma_functions():
         np.testing.assert_allclose(digamma, scipy.special.digamma(exact), 2e-6, 2e-6)
 
 
+@pytest.mark.exhaustive
 def test_poisson_draws_at_small_and_large_rates():
     def draws(words):
         return jax.random.poisson(jax.random.wrap_key_data(words), jnp.array([0.0, 3.0, 40.0]))

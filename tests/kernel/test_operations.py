@@ -26,6 +26,7 @@ def pair(dtype):
     return generate(dtype), generate(dtype, seed=1)
 
 
+@pytest.mark.routine("^(int8|int32|uint32)")
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_integer_arithmetic(dtype):
     def operations(a, b):

@@ -36,7 +36,7 @@ CASES = {
 }
 
 
-@pytest.mark.routine("DynaQ|MonteCarlo|NStepSarsa|softmax|tiles|greedy")
+@pytest.mark.routine("DynaQ|softmax|tiles")
 @pytest.mark.parametrize("case", CASES)
 def test_every_agent_environment_and_recorder_builds_without_spills(case):
     env, agent, options = CASES[case]

@@ -80,6 +80,7 @@ def test_frozen_lake_is_laid_out_as_its_own_map():
         td.plot.watch(lake, td.Sarsa(alpha=0.5), steps=5, shape=(4, 5))
 
 
+@pytest.mark.exhaustive
 def test_an_estimate_is_laid_out_by_its_observations():
     cliff = gymnasium.make("CliffWalking-v1")
     space = gymnasium.spaces.MultiDiscrete([4, 12], start=[1, -5])

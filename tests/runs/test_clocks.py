@@ -31,7 +31,7 @@ def test_a_step_clock_worked_by_hand(engine):
     assert run.so_far.values.tolist() == [[2, 4, 0, 2], [1, 2, 1, 1], [3, 6, 1, 3], [1, 2, 2, 1]]
 
 
-@pytest.mark.routine("kernel|steps")
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize("budget", [{"steps": 25_001, "every": 3}, {"episodes": 205, "every": 10}])
 def test_windows_against_a_replay(budget, engine):
@@ -128,6 +128,7 @@ def test_a_greedy_policy_that_never_ends_is_stopped_and_flagged():
     assert ds.greedy_truncated.values.tolist() == [1, 0]
 
 
+@pytest.mark.exhaustive
 def test_train_has_the_same_clock():
     options = {"steps": 95, "every": 10, "record": ["reward", "greedy_return"]}
     agent, key = td.Sarsa(alpha=0.5), jax.random.fold_in(jax.random.key(0), 0)

@@ -104,7 +104,7 @@ def test_illegal_actions_are_nan_where_that_can_be_known(kind, top, engine):
     np.testing.assert_array_equal(trained.q, q.sel(reach=9))
 
 
-@pytest.mark.routine("Double")
+@pytest.mark.routine("Double.*env0")
 @pytest.mark.parametrize("env", [Ladder(), Wrapped(), td.envs.MaximizationBias()])
 @pytest.mark.parametrize("kind", [td.ExpectedSarsa, td.DoubleQLearning])
 def test_a_learned_q_works_as_an_initial_value(env, kind):

@@ -53,6 +53,7 @@ def test_a_changed_value_is_seen(reader, call):
         assert CALLS[call](env).mean_return == pay
 
 
+@pytest.mark.exhaustive
 def test_a_changed_value_is_seen_by_records_schedules_models_and_simulations():
     class Modelled(td.envs.FiniteEnv):
         num_states = num_actions = 1
@@ -89,6 +90,7 @@ def test_code_that_traces_alike_is_compiled_once(monkeypatch):
     assert len(built) == 2
 
 
+@pytest.mark.exhaustive
 def test_a_new_callback_is_the_one_that_is_called():
     for seen in ([], []):
         env = paying(lambda key, seen=seen: jax.debug.callback(seen.append, 1) or 1.0)
@@ -198,6 +200,7 @@ def test_another_threads_draws_are_no_fault():
     assert CALLS["train"](paying(pay)).mean_return == 3
 
 
+@pytest.mark.exhaustive
 @xla_if_exhaustive
 def test_jaxs_own_settings_change_nothing(engine, tmp_path):
     code = """

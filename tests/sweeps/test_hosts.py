@@ -74,6 +74,7 @@ def assert_both_match(folder, name, **options):
         assert_same_bits(td.load(folder / f"{name}{rank}.nc"), expected)
 
 
+@pytest.mark.exhaustive
 def test_two_processes_give_the_bits_of_one(tmp_path):
     outcomes = on_two_processes(SHARE, tmp_path)
     for (output, status), blocks in zip(outcomes, ([0, 2, 4], [1, 3]), strict=True):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.traced_once
 AGENTS = {"fixed": td.Sarsa(alpha=0.1), "varied": SARSA}
 
 
-@pytest.mark.routine("kernel|steps")
+@pytest.mark.routine("kernel")
 @both_engines
 @pytest.mark.parametrize("budget", [{"episodes": 300}, {"steps": 2000}])
 def test_the_steps_rebuild_the_runs_table(engine, budget, tmp_path):

@@ -395,6 +395,7 @@ assert all(jax.config.values[name] == value for name, value in settings.items())
 """
 
 
+@pytest.mark.exhaustive
 def test_one_core_and_x64_change_no_bits_and_jaxtd_changes_no_setting(tmp_path):
     process = python(FRESH_PROCESS, tmp_path / "x64.nc", JAX_ENABLE_X64="1")
     expected = td.sweep(td.envs.CliffWalking(), SARSA, episodes=5, runs=70)

@@ -27,7 +27,7 @@ in_a_child("xla", "train", "kernel")
 """
 
 
-@pytest.mark.routine("jaxtd")
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not os.path.isdir("/proc"), reason="forks as on Linux")
 @pytest.mark.parametrize("parent_used", ["jaxtd", "jax alone"])
 def test_a_forked_child_works_or_names_spawn(parent_used):
