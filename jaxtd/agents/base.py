@@ -13,11 +13,19 @@ from jax import Array
 from jaxtd.agents.draws import uniform_from
 from jaxtd.agents.table import Entry, Table, table_in
 from jaxtd.core import Agent, Env, Observation, Transition, Update
-from jaxtd.core.fields import require_between
+from jaxtd.core.fields import in_table_order, require_between
 from jaxtd.core.grids import Vary
 from jaxtd.features.base import Features, blank_state, features_of, rows_for, source_of
-from jaxtd.policies import EpsilonGreedy, Options, Policy, as_policy, counts_actions, require_policy
-from jaxtd.schedules import Clock, Schedule, clock, counts_visits, require_rate, value_at
+from jaxtd.policies import (
+    EpsilonGreedy,
+    Options,
+    Policy,
+    Uniform,
+    as_policy,
+    counts_actions,
+    require_policy,
+)
+from jaxtd.schedules import Schedule, clock, counts_visits, require_rate, value_at
 
 DEFAULT_EPSILON = 0.1
 
@@ -29,7 +37,7 @@ def _as_number_or_table(value: Any) -> Any:
         require_between("initial_value", value)
         return value if isinstance(value, Vary) else float(value)
     # A learned or exact table has NaN for the entries that are never used.
-    table = np.asarray(value)
+    table = in_table_order(value)
     given = table[table == table]
     require_between("initial_value", given if given.size else table, table=True)
     return table.astype(np.float32)
@@ -52,6 +60,8 @@ class TDAgent(Agent):
 
     _needs_table: ClassVar[str] = ""
     """Why it takes no features, if so."""
+    _learns_from_target: ClassVar[bool] = True
+    """Whether its updates go through `target`, so that a subclass may change that."""
 
     _: KW_ONLY
     alpha: float | Schedule
@@ -73,8 +83,13 @@ class TDAgent(Agent):
         require_between("gamma", self.gamma, 0, 1)
         if features_of(self):
             self._require_no_table()
+        if not self._learns_from_target and type(self).target is not TDAgent.target:
+            raise TypeError(
+                f"{type(self).__name__} overrides target, which its updates do not use. To change "
+                "the reward, override learn and pass on transition._replace(reward=...)"
+            )
         unused = self.policy is not None or self.table == "v"
-        if unused and not is_left_at(self.epsilon, DEFAULT_EPSILON):
+        if unused and not (isinstance(self.epsilon, float) and self.epsilon == DEFAULT_EPSILON):
             raise ValueError(
                 f"epsilon has no effect here: {type(self).__name__} follows its `policy`"
             )
@@ -91,7 +106,17 @@ class TDAgent(Agent):
 
     def behaviour(self) -> Policy:
         """Return the policy that chooses the actions."""
-        return self.policy or EpsilonGreedy(self.epsilon)
+        return self.policy or (EpsilonGreedy(self.epsilon) if self.table == "q" else Uniform())
+
+    def _known_behaviour(self) -> Policy:
+        """Return `behaviour()`, for what is wrong unless the actions really come from it."""
+        kind = type(self)
+        if kind.act is not TDAgent.act and kind.behaviour is TDAgent.behaviour:
+            raise TypeError(
+                f"{kind.__name__} overrides act, so the policy that it follows is not known, and "
+                "importance ratios and true values need that. Override behaviour() instead, or too"
+            )
+        return self.behaviour()
 
     def options(self, memory: Any, observation: Observation) -> Options:
         """Return what a policy needs to choose in this state."""
@@ -105,7 +130,7 @@ class TDAgent(Agent):
     def act(self, memory: Any, observation: Observation, key: Array) -> Array:
         options = self.options(memory, observation)
         if not jnp.ndim(options.q):
-            require_given("policy", self.policy)
+            require_for_prediction("policy", self.policy)
         return self.behaviour().sample(options, uniform_from(key))
 
     def init(self, env: Env, key: Array) -> Any:
@@ -128,7 +153,10 @@ class TDAgent(Agent):
         for field in dataclasses.fields(self):
             if isinstance(policy := getattr(self, field.name), Policy):
                 policy.check_shape(env._rows() or 0, env.num_actions)
-        counted = counts_visits(self) or counts_actions(self)
+        parts = self, self.behaviour()
+        counted = counts_visits(parts) or counts_actions(parts)
+        if counted and features_of(self):
+            raise ValueError("features: behaviour() counts visits, which needs a table")
         visits = jnp.zeros(shape, jnp.int32) if counted else None
         fine = (None, None) if self._large_steps else (jnp.zeros(shape, jnp.float32), jnp.bool_(0))
         start = jnp.asarray(self.initial_value)
@@ -136,10 +164,8 @@ class TDAgent(Agent):
         if features_of(self) and not start.ndim:
             start /= self._active_count(env)
         table = Table(jnp.full(shape, start, jnp.float32), visits, *fine)
-        if self._large_steps:
-            return table
-        # An update that reads α from its field never tells the table its size.
-        return table.stepping_by(value_at(self.alpha, Clock(*jnp.zeros(3, jnp.int32))))
+        # An update that reads α for itself never tells the table its size. A schedule's may fall.
+        return table.stepping_by(jnp.float32(0 if isinstance(self.alpha, Schedule) else self.alpha))
 
     def _active_count(self, env: Env) -> int:
         """Return how many weights share one `initial_value`."""
@@ -174,8 +200,11 @@ class TDAgent(Agent):
         if target is None:
             return None
         options, action = self.options(memory, transition.before), transition.action
-        wanted = require_policy(target).distribution(options)
-        return wanted[action] / self.behaviour().distribution(options)[action]
+        wanted = require_policy(target)
+        if not jnp.ndim(options.q):
+            require_for_prediction("target_policy", wanted)
+        taken = self._known_behaviour()
+        return wanted.distribution(options)[action] / taken.distribution(options)[action]
 
     def visit[AnyTable: Table](
         self, table: AnyTable, entry: Entry, when: Observation
@@ -204,7 +233,7 @@ class TDAgent(Agent):
         return {}
 
 
-def require_given(name: str, policy: Policy | None) -> None:
+def require_for_prediction(name: str, policy: Policy | None) -> None:
     """Raise unless a policy can do without action values and counts, as prediction must."""
     if counts_visits(policy):
         raise ValueError(f"{name}: in prediction, a policy cannot follow the visit clock")
@@ -213,8 +242,3 @@ def require_given(name: str, policy: Policy | None) -> None:
             f"{name}: prediction has no action values for {type(policy).__name__} to work on. "
             "Give a table of probabilities, or one action per state"
         )
-
-
-def is_left_at(field: Any, default: float) -> bool:
-    """Return False for a value that the user gave. Inside a run, all of them are traced."""
-    return isinstance(field, jax.core.Tracer) or (isinstance(field, float) and field == default)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtd.agents.base import TDAgent
 from jaxtd.agents.draws import uniform_from
 from jaxtd.agents.table import Table, table_in
-from jaxtd.core import Transition, Update
+from jaxtd.core import Observation, Transition, Update
 from jaxtd.core.conform import as_scalar
 from jaxtd.policies import Options, Policy, counts_actions, require_policy
 
@@ -80,7 +80,7 @@ class Bootstrapping(TDAgent):
         """Return what `next_value` is given."""
         after, behaviour = transition.after, self.behaviour()
         options = self.options(memory, after)
-        if counts_actions(self):
+        if counts_actions((self, behaviour)):
             # The table has yet to count A, which matters if S′ is S.
             taken = jnp.arange(len(after.legal)) == transition.action
             again = after.state == transition.before.state
@@ -89,11 +89,17 @@ class Bootstrapping(TDAgent):
         def choose() -> Array:
             if type(self).act is TDAgent.act:
                 return behaviour.sample(options, uniform_from(key))
-            return as_scalar(
-                self.act(memory, after, key), "i", f"{type(self).__name__}.act's action"
-            )
+            return self._own_action(memory, after, key)
 
         return Lookahead(table_in(memory), after.state, options, behaviour, choose)
+
+    def _own_action(self, memory: Any, observation: Observation, key: Array) -> Array:
+        name = f"{type(self).__name__}.act"
+        try:
+            return as_scalar(self.act(memory, observation, key), "i", f"{name}'s action")
+        except Exception as error:
+            error.add_note(f"To choose A′, {name} was given the memory that this learn was given.")
+            raise
 
     def update_weight(self, memory: Any, transition: Transition) -> Array | None:
         """Return what scales a step's own update. Q(S, A) needs no ratio, since A is given."""

@@ -1,11 +1,10 @@
 """Control for the average reward, in tasks that never end (section 10.3)."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from jax import Array
 
-from jaxtd.agents.base import is_left_at
 from jaxtd.agents.bootstrapping import Bootstrapping
 from jaxtd.agents.control import QLearning, Sarsa
 from jaxtd.agents.table import Table
@@ -31,6 +30,8 @@ class Differential(Bootstrapping):
     Q(S, A) ← Q(S, A) + α δ, and R̄ ← R̄ + β δ
     """
 
+    _learns_from_target: ClassVar[bool] = False
+
     _: KW_ONLY
     beta: float | Schedule = 0.01
 
@@ -38,7 +39,7 @@ class Differential(Bootstrapping):
         require_rate("beta", self.beta)
         if counts_visits(self.beta):
             raise ValueError("beta: the reward rate has no visits. Use the step or episode clock")
-        if not is_left_at(self.gamma, 1):
+        if not (isinstance(self.gamma, float) and self.gamma == 1):
             raise ValueError(f"gamma has no effect here: {type(self).__name__} does not discount")
 
     def why_no_true_values(self) -> str:

@@ -53,6 +53,7 @@ class MonteCarlo(Prediction):
     _needs_table: ClassVar[str] = (
         "since it sums each state's updates. NStepTD with a large n does not"
     )
+    _learns_from_target: ClassVar[bool] = False
 
     _: KW_ONLY
     first_visit: bool = False

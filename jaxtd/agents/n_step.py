@@ -1,7 +1,7 @@
 """n-step methods (chapter 7)."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -58,6 +58,8 @@ class NStepAgent(Bootstrapping):
 
     ρ is 1 unless there is a `target_policy`.
     """
+
+    _learns_from_target: ClassVar[bool] = False
 
     _: KW_ONLY
     n: Any = 4

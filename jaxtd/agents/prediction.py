@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.agents.base import TDAgent, require_given
+from jaxtd.agents.base import TDAgent, require_for_prediction
 from jaxtd.agents.bootstrapping import Bootstrapping, Lookahead
 from jaxtd.core import Observation
 from jaxtd.features.base import source_of
-from jaxtd.policies import Fixed, Options, Policy, Uniform, as_policy
+from jaxtd.policies import Fixed, Options, Policy, as_policy
 from jaxtd.schedules import clock
 
 
@@ -22,14 +22,11 @@ class Prediction(TDAgent):
     table: ClassVar[str] = "v"
 
     def __check_init__(self) -> None:
-        require_given("policy", self.policy)
-
-    def behaviour(self) -> Policy:
-        return self.policy or Uniform()
+        require_for_prediction("policy", self.policy)
 
     def evaluated_policy(self) -> Policy:
         """Return the policy whose values the agent estimates."""
-        return self.behaviour()
+        return self._known_behaviour()
 
     def options(self, memory: Any, observation: Observation) -> Options:
         no_values = jnp.zeros(observation.legal.shape, jnp.float32)
@@ -50,12 +47,12 @@ class TD0(Prediction, Bootstrapping):
     target_policy: Any = eqx.field(default=None, converter=as_policy)
 
     def __check_init__(self) -> None:
-        require_given("target_policy", self.target_policy)
+        require_for_prediction("target_policy", self.target_policy)
         if self.target_policy is not None and isinstance(self.policy, Fixed):
             _require_coverage(self.policy, self.target_policy)
 
     def evaluated_policy(self) -> Policy:
-        return self.target_policy or self.behaviour()
+        return self.target_policy or super().evaluated_policy()
 
     def next_value(self, ahead: Lookahead) -> Array:
         return ahead.v

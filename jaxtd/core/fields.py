@@ -99,3 +99,11 @@ def checked_size(name: str, size: Any, low: int = 1, high: int = 2**31 - 1) -> A
         return check(size)
     whole = size.converted(check)
     return dataclasses.replace(whole, shown=whole.values)
+
+
+def in_table_order(table: Any) -> np.ndarray:
+    """Return a table as an array that ends in (state, action), heeding any labels that it has."""
+    labelled = [dim for dim in ("state", "feature", "action") if dim in getattr(table, "dims", ())]
+    if labelled:
+        table = table.transpose(..., *labelled).sortby(labelled)
+    return np.asarray(table)

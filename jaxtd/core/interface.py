@@ -102,6 +102,24 @@ class Env(Component):
             "or rms_error. Use a problem that has one, or if the class is yours define model()"
         )
 
+    def _change_since_model(self) -> str | None:
+        """Say if a subclass changed the dynamics or the rows, and kept its parent's model."""
+        for base in type(self).__mro__ if type(self).model is not Env.model else ():
+            if "model" in vars(base):
+                break
+            for method in sorted({"step", "reset", "index"} & vars(base).keys()):
+                return f"{base.__name__} overrides {method}"
+        return None
+
+    def _own_model(self) -> Model:
+        """Return `model()`, unless it may describe another problem."""
+        if change := self._change_since_model():
+            raise TypeError(
+                f"{change}, so the model() that it inherits may not describe it. Define model() "
+                "too; `return super().model()` if it still holds"
+            )
+        return self.model()
+
     def _idle_states(self) -> np.ndarray | None:
         """Return a mask of the states where no step is taken, though the model lists some."""
         return None

@@ -52,6 +52,8 @@ def _check_steps(env: Env, rng: np.random.Generator, rounds: int) -> None:
     with afresh():
         explorer = Explorer(env, rng)
         samples = explorer.explore(rounds)
+        if env._change_since_model():
+            return  # Nothing will use that model.
         try:
             model = env.model()
         except NotImplementedError:

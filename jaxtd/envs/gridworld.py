@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxtd.core import Step
 from jaxtd.core.display import aligned, brief, holds_numbers, likeliest
+from jaxtd.core.model import start_probabilities
 from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.maps import CLIFF, FLOOR, GOAL, HOLE, START, WALL, MapError, read_map
 from jaxtd.envs.tables import StartTable, StepTable
@@ -91,7 +92,9 @@ class GridWorld(FiniteEnv):
         still = [_STILL] if settings.get("stay") else []
         self.moves = np.array(_COMPASS + diagonals + still, np.int32)
         self.wind = np.array(settings.get("wind", [0] * letters.shape[1]), np.int32)
-        self.first_states = StartTable(self.start())
+        first = self.start()  # A subclass may give one state.
+        first = first if np.ndim(first) else start_probabilities(first, self.num_states)
+        self.first_states = StartTable(first)
 
         payment = np.where(self.cliffs, _CLIFF_REWARD, _STEP_REWARD)
         for letter, reward in settings["rewards"].items():
@@ -181,6 +184,8 @@ class GridWorld(FiniteEnv):
             words = {-1: "up", 1: "down"}.get(down), {-1: "left", 1: "right"}.get(right)
             return "-".join(filter(None, words)) or "stay"
 
+        if not self._has_a_cell_a_state():
+            return []
         return [
             ("cell", "state", cell),
             ("move", "action", move),
@@ -219,7 +224,7 @@ class GridWorld(FiniteEnv):
 
     def _has_a_cell_a_state(self) -> bool:
         """A subclass may add to the state, such as a key that is carried."""
-        return self.num_states == self.cells.size
+        return self.num_states == self.cells.size and not self._indexes()
 
     def _drawn(self, mark: Callable[[int, str], str]) -> str:
         """Return the map, or its top left corner, with `mark(state, letter)` in each cell."""

@@ -45,6 +45,13 @@ class Switching(_Pair):
         for name in ("before", "after"):
             if not isinstance(getattr(self, name), Env):
                 raise TypeError(f"{name} must be a td.Env, not {getattr(self, name)!r}")
+        for name in ("reset", "step", "index", "observe", "legal_actions"):
+            changed = getattr(type(self), name) is not getattr(Switching, name)
+            if changed and type(self).as_of is Switching.as_of:
+                raise TypeError(
+                    f"{type(self).__name__}.{name} would never be called, as a run faces `before` "
+                    "or `after` itself. Change those two instead"
+                )
         if not grids_in((self.before, self.after)):
             self._require_alike()
 

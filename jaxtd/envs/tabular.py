@@ -13,6 +13,9 @@ from jaxtd.core.display import counted, holds_numbers
 from jaxtd.core.fields import require_count
 from jaxtd.core.model import Model, as_numbers, checked_model, require_room
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
+from jaxtd.envs.tabulation import tabulate
+from jaxtd.runs.masks import legal_by_row
+from jaxtd.runs.world import World
 
 
 class TabularMDP(Env):
@@ -50,6 +53,18 @@ class TabularMDP(Env):
         padded = np.pad(model.legal, [(0, 0), (0, -self.num_actions % 32)])
         bits = np.packbits(np.ascontiguousarray(padded), -1, bitorder="little").view("<i4")
         self.legal_bits = None if unmasked else bits
+
+    def __check_init__(self) -> None:
+        callers = {"transition": "step", "probabilities": "step", "start": "reset"}
+        for hook, caller in callers.items():
+            if callable(getattr(type(self), hook, None)) and not self._overrides(caller):
+                raise TypeError(
+                    f"{type(self).__name__}.{hook} would never be called, as a TabularMDP reads "
+                    "its tables. Make one from a changed model: env.model()._replace(...)"
+                )
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(TabularMDP, method)
 
     @staticmethod
     def from_arrays(
@@ -138,14 +153,16 @@ class TabularMDP(Env):
         return jnp.ravel(bits != 0)[: self.num_actions]
 
     def _masks_actions(self) -> bool:
-        overridden = type(self).legal_actions is not TabularMDP.legal_actions
-        return overridden or self.legal_bits is not None
+        return self._overrides("legal_actions") or self.legal_bits is not None
 
     def time_limit(self) -> int | None:
         return self.max_episode_steps
 
     def model(self) -> Model:
-        return Model(*map(np.array, self.dynamics))
+        model = Model(*map(np.array, self.dynamics))
+        if not self._overrides("legal_actions"):
+            return model
+        return checked_model(model._replace(legal=model.legal & tabulate(_masks, self)))
 
     def _details(self) -> list[str]:
         model = getattr(self, "dynamics", None)
@@ -165,6 +182,10 @@ class TabularMDP(Env):
         if self.max_episode_steps:
             lines.append(f"time limit: {counted(self.max_episode_steps, 'step')}")
         return lines + super()._details()
+
+
+def _masks(env: TabularMDP) -> Array:
+    return legal_by_row(World(env), np.dtype(np.int32))
 
 
 def _numbered(name: str, items: Any) -> list[tuple[int, Any]]:

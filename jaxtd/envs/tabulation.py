@@ -19,7 +19,8 @@ _by_digest = Memo[Frozen]()
 def tabulate[Env](function: Callable[[Env], Any], env: Env) -> Any:
     """Return `function(env)` in NumPy. As in a sweep, floats and arrays are the program's data."""
     data, frozen = _traced_with_most_data(function, env)
-    if frozen.is_self_contained():
+    # While a trace lives, JAX gives its arrays that trace's precision, even in a later sweep.
+    if frozen.is_self_contained() and not frozen.holds_wide_arrays():
         key = frozen.digest(), *map(jax.typeof, data)
         frozen = _by_digest.find(key) or _by_digest.keep(key, frozen)
     with on_host():

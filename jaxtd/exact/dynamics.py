@@ -105,24 +105,10 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
-def _require_own_model(kind: type[Env]) -> None:
-    """Raise if a subclass changed the dynamics and kept the model of its parent's."""
-    for base in kind.__mro__:
-        if "model" in vars(base):
-            return
-        for method in {"step", "reset"} & vars(base).keys():
-            if kind.model is not Env.model:
-                raise TypeError(
-                    f"{base.__name__} overrides {method}, so the model() that it inherits may not "
-                    "describe it. Define model() too; `return super().model()` if it still holds"
-                )
-
-
 def _model_of(problem: Env | Model) -> Model:
     if isinstance(problem, Env):
-        _require_own_model(type(problem))
         require_one_setting("env", problem)
-        problem = problem.model()
+        problem = problem._own_model()
     if not isinstance(problem, Model):
         raise TypeError(f"env must be a td.Env or a td.Model, not {problem!r}")
     return checked_model(problem)

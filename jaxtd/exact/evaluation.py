@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtd.core import Env
-from jaxtd.core.fields import require_one_setting
+from jaxtd.core.fields import in_table_order, require_one_setting
 from jaxtd.core.model import Model
 from jaxtd.core.tracing import afresh, with_jax_arrays
 from jaxtd.exact.chains import state_values
@@ -72,7 +72,7 @@ def true_values(env: Env | Model, agent: Any) -> np.ndarray:
 
 def action_values(dynamics: Dynamics, q: Any) -> np.ndarray:
     """Return tables for this problem, less the NaN with which a sweep pads the smaller ones."""
-    q, (states, actions) = np.asarray(q), dynamics.legal.shape
+    q, (states, actions) = in_table_order(q), dynamics.legal.shape
     if q.ndim > 1 and q.dtype.kind == "f":
         padding = q[..., states:, :], q[..., actions:]
         q = q[..., :states, :actions] if all(np.isnan(x).all() for x in padding) else q

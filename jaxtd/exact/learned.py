@@ -8,12 +8,12 @@ import numpy as np
 from jaxtd.core import Env
 from jaxtd.core.fields import require_count
 from jaxtd.core.model import Model
-from jaxtd.core.per_run import PerRun
 from jaxtd.exact.chains import reached, state_values, values_within
 from jaxtd.exact.dynamics import Dynamics, epsilon_greedy, fraction
 from jaxtd.exact.evaluation import action_values
 from jaxtd.exact.optimal import solve
-from jaxtd.exact.rates import rate_of
+from jaxtd.exact.pairing import in_own_environments, varies
+from jaxtd.exact.rates import rates_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,7 +23,7 @@ ENTRIES_AT_ONCE = 1_000_000
 
 
 def learned_value(
-    env: Env | Model | PerRun,
+    env: Any,
     q: Any,
     epsilon: float = 0.0,
     gamma: float = 1.0,
@@ -35,18 +35,16 @@ def learned_value(
     Ties break uniformly. Episodes end at `max_episode_steps`, or else at the environment's time
     limit. With neither and gamma=1, the coordinate `never_ends` marks the policies that may go
     on for ever; if their loop costs anything, their value is −infinity.
-    With a `per_run`, each run's tables act in that run's environment.
+    Given a sweep's `per_run`, dict or varied environment, each table acts in its own.
     """
-    if isinstance(env, PerRun):
+    if varies(env):
         options = {"epsilon": epsilon, "gamma": gamma, "max_episode_steps": max_episode_steps}
-        return _in_own_environments(learned_value, env, q, options)
+        return in_own_environments(learned_value, env, q, options)
     gamma, epsilon = fraction("gamma", gamma), fraction("epsilon", epsilon)
     dynamics, limit = Dynamics(env), _time_limit(env, max_episode_steps)
     tables, labelled = _tables(dynamics, q)
     values, endless = np.empty(len(tables)), np.empty(len(tables), bool)
-    group = max(ENTRIES_AT_ONCE // max(dynamics.moves.nnz, dynamics.legal.size), 1)
-    for first in range(0, len(tables), group):
-        part = slice(first, first + group)
+    for part in _groups(dynamics, np.arange(len(tables))):
         policies = _policies(dynamics, tables[part], epsilon)
         values[part], endless[part] = _start_values(dynamics, policies, gamma, limit)
     values[_has_gaps(dynamics, tables)] = np.nan
@@ -54,15 +52,15 @@ def learned_value(
     return labelled(values).rename("learned_value").assign_coords(never_ends=never_ends)
 
 
-def learned_rate(env: Env | Model | PerRun, q: Any, epsilon: float = 0.0) -> "xr.DataArray":
+def learned_rate(env: Any, q: Any, epsilon: float = 0.0) -> "xr.DataArray":
     """Return the reward per step, in the long run, of acting ε-greedily on each table of `q`."""
-    if isinstance(env, PerRun):
-        return _in_own_environments(learned_rate, env, q, {"epsilon": epsilon})
+    if varies(env):
+        return in_own_environments(learned_rate, env, q, {"epsilon": epsilon})
     epsilon, dynamics = fraction("epsilon", epsilon), Dynamics(env)
     tables, labelled = _tables(dynamics, q)
     rates = np.full(len(tables), np.nan)
-    for k in np.flatnonzero(~_has_gaps(dynamics, tables)):
-        rates[k] = rate_of(dynamics, _policies(dynamics, tables[k], epsilon))
+    for part in _groups(dynamics, np.flatnonzero(~_has_gaps(dynamics, tables))):
+        rates[part] = rates_of(dynamics, _policies(dynamics, tables[part], epsilon))
     return labelled(rates).rename("learned_rate")
 
 
@@ -106,10 +104,14 @@ def _tables(
         q = q.rename(dict(zip(q.dims[::-1], ["action", "state", "run"], strict=False)))
     if not {"state", "action"} <= set(q.dims):
         raise ValueError(f"q needs the dimensions state and action, but has {q.dims}")
-    q = q.transpose(..., "state", "action")
     tables = action_values(dynamics, q).reshape(-1, *dynamics.legal.shape)
     runs = q.isel(state=0, action=0, drop=True)
     return tables, lambda each: xr.DataArray(each.reshape(runs.shape), runs.coords, runs.dims)
+
+
+def _groups(dynamics: Dynamics, numbers: np.ndarray) -> list[np.ndarray]:
+    size = max(ENTRIES_AT_ONCE // max(dynamics.moves.nnz, dynamics.legal.size), 1)
+    return [numbers[first : first + size] for first in range(0, len(numbers), size)]
 
 
 def _has_gaps(dynamics: Dynamics, tables: np.ndarray) -> np.ndarray:
@@ -120,21 +122,6 @@ def _policies(dynamics: Dynamics, tables: np.ndarray, epsilon: float) -> np.ndar
     tables = np.where(dynamics.legal, tables, -np.inf)
     best = dynamics.legal & (tables == tables.max(-1, keepdims=True))
     return epsilon_greedy(best, dynamics.legal, epsilon)
-
-
-def _in_own_environments(
-    value: Callable[..., "xr.DataArray"], envs: PerRun, q: Any, options: dict[str, Any]
-) -> "xr.DataArray":
-    import xarray as xr
-
-    if "run" not in getattr(q, "coords", ()):
-        raise ValueError("with per_run, q needs the coordinate run, as a sweep's ds.q has")
-    if "run" not in q.dims:
-        return value(envs.make_once(q.run.item()), q, **options)
-    each = [_in_own_environments(value, envs, one, options) for one in q.transpose("run", ...)]
-    own = [name for name in each[0].coords if name not in q.coords]
-    joined = xr.concat(each, "run", coords=own, compat="override")
-    return joined.transpose(*(dim for dim in q.dims if dim in joined.dims))
 
 
 def _start_values(

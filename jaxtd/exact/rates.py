@@ -16,12 +16,12 @@ from jaxtd.exact.optimal import MOST_EVALUATIONS, TIE
 def reward_rate(env: Env | Model, policy: Any = None, *, q: Any = None) -> float:
     """Return a policy's reward per step, from the start. It is given as for `evaluate`."""
     dynamics = Dynamics(env)
-    return rate_of(dynamics, policy_table(dynamics, policy, q))
+    return float(rates_of(dynamics, policy_table(dynamics, policy, q)[None])[0])
 
 
-def rate_of(dynamics: Dynamics, policy: np.ndarray) -> float:
-    rates, _ = _rates_and_values(dynamics, policy)
-    return float(rates[-1])
+def rates_of(dynamics: Dynamics, policies: np.ndarray) -> np.ndarray:
+    """Return the rate of each of a stack of policies."""
+    return _rates_and_values(dynamics, policies)[0][-len(policies) :]
 
 
 def best_reward_rate(env: Env | Model, epsilon: float = 0.0) -> float:
@@ -51,14 +51,20 @@ def _highest(scores: np.ndarray, among: np.ndarray, scale: float) -> np.ndarray:
     return among & (scores >= scores.max(-1, keepdims=True) - 10 * TIE * scale)
 
 
-def _rates_and_values(dynamics: Dynamics, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each state's rate and differential value, and last those of starting an episode."""
-    moves, ending, reward = dynamics.chain(policy)
+def _rates_and_values(dynamics: Dynamics, policies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each state's rate and differential value, and last those of starting an episode.
+
+    A stack of policies is solved side by side.
+    """
+    moves, ending, reward = dynamics.chain(policies)
+    count = len(reward) // len(dynamics.start)
     # Ends meet in one more state, which takes no time. Joining each to each start would be dense.
-    ends, starts = sparse.csr_array(ending[:, None]), sparse.csr_array(dynamics.start[None])
+    each = sparse.eye_array(count)
+    ends = sparse.diags_array(ending) @ sparse.kron(each, np.ones((len(dynamics.start), 1)), "csr")
+    starts = sparse.kron(each, sparse.csr_array(dynamics.start[None]), "csr")
     moves = sparse.block_array([[moves, ends], [starts, None]], format="csr")
-    time = np.append(np.ones(len(reward)), 0)
-    chain = Chain(moves, np.zeros(len(time)), np.append(reward, 0))
+    time = np.append(np.ones(len(reward)), np.zeros(count))
+    chain = Chain(moves, np.zeros(len(time)), np.append(reward, np.zeros(count)))
     classes, (rates, values) = closed_classes(chain), np.zeros((2, len(time)))
 
     closed = classes >= 0

@@ -96,7 +96,7 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
 
     The path ends at a goal, or at the first state that it comes to twice.
     """
-    model = env.model()
+    model = env._own_model()
     table = _table(q, model.legal.shape)
     choices = np.where(model.legal & ~np.isnan(table), table, -np.inf).argmax(axis=1)
     states, seen, ended = [int(model.start.argmax())], set(), False

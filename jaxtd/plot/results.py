@@ -46,6 +46,8 @@ def bands(summary: xr.Dataset, x: str, *, ax: Axes | None = None, **style: Any) 
         names = prefix + [_setting(*item) for item in labels.setting_at(grid, position).items()]
         look = styled(style, linestyle=DASHES[number // LINES_PER_DASH])
         flat = bool(labels.lacks(one, along))
+        if labels.lacks(one, x) and not flat:  # Its configurations differ only in other fields.
+            names, one = [*names, f"{words(x)} {NOT_VARIED}"], one.isel({along: []})
         if flat:  # A marker would claim a run at that value.
             names, look = (
                 [*names, f"{words(x)} {NOT_VARIED}"],
@@ -67,7 +69,7 @@ def _draw(ax: Axes, one: xr.Dataset, x: str, label: str, look: dict[str, Any], a
         ax.vlines(one[x], one.low, one.high, color=line.get_color(), alpha=0.4)
     else:
         ax.fill_between(one[x], one.low, one.high, color=line.get_color(), alpha=0.2, linewidth=0)
-    if "missing" in one:
+    if "missing" in one and one[x].size:
         mark_missing(ax, one[x].values, one["missing"].values > 0, line.get_color())
 
 

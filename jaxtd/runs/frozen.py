@@ -43,6 +43,11 @@ class Frozen:
         """
         return _hash(leaf_names(self.shapes), self._hashes.of_jaxpr(self._plain))
 
+    def holds_wide_arrays(self) -> bool:
+        """Return whether it has a NumPy constant of 64-bit numbers."""
+        self.digest()
+        return any(x.ndim and x.dtype.itemsize == 8 for x, _ in self._hashes.arrays)
+
     def is_intact(self) -> bool:
         """Return whether its NumPy constants are still as the digest found them."""
         return all(_of_array(array) == was for array, was in self._hashes.arrays)

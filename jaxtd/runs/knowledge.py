@@ -50,7 +50,7 @@ def _truth(env: Env, agent: Agent) -> np.ndarray:
 def _legal(env: Env, agent: Agent) -> np.ndarray:
     shape = env.num_states, env.num_actions
     with contextlib.suppress(NotImplementedError):
-        if np.shape(legal := env.model().legal) == shape:
+        if not env._change_since_model() and np.shape(legal := env.model().legal) == shape:
             return np.asarray(legal, bool)
     return np.ones(shape, bool)
 

@@ -66,9 +66,10 @@ def configurations(grid: xr.DataArray, dim: Hashable) -> list[str]:
 
 
 def describe(grid: xr.DataArray, setting: Mapping[str, Any]) -> str:
-    words = []
+    words, one = [], grid.sel(setting)
     for dim, label in setting.items():
-        values = [f"{x}={grid[x].sel({dim: label}).item():.4g}" for x in configurations(grid, dim)]
+        taken = [x for x in configurations(grid, dim) if not lacks(one, x).all()]
+        values = [f"{x}={one[x].item():.4g}" for x in taken]
         words.append(f"{dim}={label}" + f" ({', '.join(values)})" * bool(values))
     return ", ".join(words) or "the only setting"
 

@@ -45,7 +45,9 @@ MISTAKES = {
     "state 55, action ., gives the reward inf": altered("reward", lambda env, s: 1 / (s - 55)),
     "no legal action in state 50": {"legal_actions": lambda self, s: jnp.full(2, s != 50)},
     "must return td.Step": {"step": lambda self, s, action, key: (s, 0.0, False)},
-    "state 40, .* pays -2 on average, not -1": altered("reward", lambda env, s: -1.0 - (s == 40)),
+    "state 40, .* pays -2 on average, not -1": (
+        altered("reward", lambda env, s: -1.0 - (s == 40)) | with_model(lambda model: model)
+    ),
     "disagrees with step .* has probability": with_model(lambda _: Corridor(0.25).model()),
     "disagrees with reset": with_model(lambda model: model._replace(start=3)),
     "disagrees with legal_actions": with_model(

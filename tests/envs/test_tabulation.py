@@ -51,7 +51,20 @@ def test_a_program_is_not_reused_once_its_constants_have_been_overwritten():
 
         return td.exact.solve(Reading(0.5, np.zeros(2))).start_value
 
-    first = np.full(3000, 3.0)
+    first = np.full(3000, 3, np.float32)
     assert value(first) == 3
     second, first[:] = first.copy(), 0
     assert (value(second), value(first)) == (3, 0)
+
+
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
+def test_a_models_precision_does_not_reach_a_later_sweep():
+    prizes = np.array([0.1, 0.1])
+
+    class Reading(Gamble):
+        def transition(self, state, action, outcome):
+            return td.Step(state, (state == 0) * jnp.asarray(prizes)[outcome], True)
+
+    env = Reading(0.5, np.zeros(2))
+    assert td.exact.solve(env).start_value == 0.1
+    assert td.sweep(env, td.TD0(alpha=1.0), episodes=1).v.item() == np.float32(0.1)

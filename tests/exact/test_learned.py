@@ -41,3 +41,26 @@ def test_only_padding_is_dropped_from_a_larger_table():
     assert td.exact.learned_value(TWO_BANKS, padded, gamma=0.9) == pytest.approx(27)
     with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
         td.exact.learned_value(TWO_BANKS, np.nan_to_num(padded), gamma=0.9)
+
+
+def test_each_table_acts_in_its_own_environment():
+    def walk(size, chance):
+        return td.envs.RandomWalk(size=size, right_probability=chance)
+
+    envs = {"walk": walk(td.vary([1, 3]), td.vary([0.5, 0.25]))}
+    coords = {"env": ["walk"], "right_probability": [0.25, 0.5], "size": [1, 3]}
+    q = xr.DataArray([[0.0]] * 3, {"state": range(3), "action": [0]}).expand_dims(coords)
+    values = td.exact.learned_value(envs, q.where(q.state < q["size"]))
+    assert values.dims == tuple(coords)
+    np.testing.assert_allclose(values[0], [[0.25, 0.1], [0.5, 0.5]])
+    with pytest.raises(ValueError, match="q has right_probability=0.25"):
+        td.exact.learned_value(walk(3, td.vary([0.5])), q.sel(size=3))
+
+
+def test_rates_side_by_side_are_those_of_each_policy_alone():
+    env, q = td.envs.DynaMaze(slip=0.2), np.random.default_rng(0).random((6, 54, 4))
+    alone = [td.exact.reward_rate(env, table.argmax(-1)) for table in q]
+    np.testing.assert_allclose(td.exact.learned_rate(env, q), alone, atol=1e-12)
+    env, q = td.envs.RandomMDP(54, 4), q[:3]
+    alone = [td.exact.reward_rate(env, table.argmax(-1)) for table in q]
+    np.testing.assert_allclose(td.exact.learned_rate(env, q), alone)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from marks import xla_if_exhaustive
+from matplotlib.figure import Figure
 from sweep_problems import SARSA, Conveyor, Corridor, Pays, assert_same_bits
 
 import jaxtd as td
@@ -92,6 +93,9 @@ def test_each_agent_takes_its_own_fields_of_the_configurations():
     ds = search([0.5, 0.2], [0.3, 0.4], [0.9, 0.8])
     alone = td.sweep(Corridor(), td.Sarsa(alpha=0.2, gamma=0.8), episodes=9, runs=4)
     assert_same_bits(ds.sel(agent="gamma", config=1), alone)
+    assert "epsilon" not in repr(td.stats.best(ds.mean_return.sel(agent="gamma")))
+    drawn = td.plot.sensitivity(ds.mean_return, "gamma", ax=Figure().subplots()).lines
+    assert [len(line.get_xdata()) for line in drawn] == [0, 2]
     assert td.combine([search([0.5], [0.3], [0.9]), search([0.2], [0.4], [0.8])]).identical(ds)
 
 

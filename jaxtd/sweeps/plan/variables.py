@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jaxtd.core.grids import grids_in
 from jaxtd.runs.measures import TABLES, table_of
 from jaxtd.runs.outcome import TOTALS
 from jaxtd.sweeps.plan.jobs import Job
@@ -32,7 +33,9 @@ def make_schema(request: Request, jobs: Sequence[Job]) -> Schema:
     coordinates: dict[str, Any] = {
         name: ([dim], values) for name, (dim, values) in settings.coordinates.items()
     }
-    coordinates |= coverage(settings.dims, [rows.axes for rows in settings.tables])
+    grids = [grids_in((rows.env, rows.agent)) for rows in settings.tables]
+    fields = [[grid.coordinate for grid in own if grid.coordinate] for own in grids]
+    coordinates |= coverage(settings.dims, [rows.axes for rows in settings.tables], fields)
     if "agent" not in settings.dims:
         coordinates["agent"] = [], settings.tables[0].names["agent"]
     schema = Schema(

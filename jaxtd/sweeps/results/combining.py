@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,10 @@ class _Whole:
             coords[dim] = np.arange(len(labels[dim]))
             coords |= {x: (dim, [row[k] for row in labels[dim]]) for k, x in enumerate(names)}
         settings = {dim: coords[dim] for dim in labels if dim != "run"}
-        coords |= coverage(settings, own_axes)
+        fields = [
+            [x["coordinate"] for x in grids if "coordinate" in x] for _, grids in self._pairs()
+        ]
+        coords |= coverage(settings, own_axes, fields)
         for dim in WITHIN_A_RUN:
             if dim in first.data.coords and dim not in labels:
                 coords[dim] = max((p.data[dim].variable for p in self.parts), key=lambda x: x.size)
@@ -105,10 +108,16 @@ class _Whole:
             return lists[0] if same else list(dict.fromkeys(itertools.chain(*lists)))
         return union(lists)
 
+    def _pairs(self) -> Iterator[tuple[Pair, list[dict[str, Any]]]]:
+        """Yield each pair, with the grids in its description."""
+        for pair in itertools.product(self.labels.get("env", [None]), self.labels["agent"]):
+            own = [self.described[dim][x] for dim, x in zip(PAIR, pair, strict=True)]
+            yield pair, list(described_grids(own))
+
     def _own_axes(self) -> list[dict[str, Any]]:
         """Return each pair's axes and put them in its description, or raise if runs are missing."""
         own_axes = []
-        for pair in itertools.product(self.labels.get("env", [None]), self.labels["agent"]):
+        for pair, grids in self._pairs():
             own = {dim: self._joined(dim, lists) for dim, lists in self.ran[pair].items()}
             own["run"] = self.labels["run"]
             where = (_positions(own.get(dim, x), x) for dim, x in self.labels.items())
@@ -117,9 +126,7 @@ class _Whole:
                     f"combine: some settings of {', '.join(filter(None, pair))} lack runs that "
                     "others have. Each needs every run, at every combination of its values"
                 )
-            for grid in described_grids(
-                [self.described[d][x] for d, x in zip(PAIR, pair, strict=True)]
-            ):
+            for grid in grids:
                 grid["values"] = own[grid["vary"]]
                 if "coordinate" in grid:
                     which = self.together[grid["vary"]].index(grid["coordinate"])

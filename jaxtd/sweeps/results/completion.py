@@ -23,5 +23,5 @@ def completed(dataset: xr.Dataset) -> xr.Dataset:
             known = {"agent", *(grid["vary"] for grid in described_grids(described))}
             axes = {dim: labels for dim, labels in dims.items() if dim in known}
             own_axes = [{dim: dims[dim] for dim in own & axes.keys()} for own in varied]
-            dataset = dataset.assign_coords(coverage(axes, own_axes))
+            dataset = dataset.assign_coords(coverage(axes, own_axes, [()] * len(pairs)))
     return dataset

@@ -1,6 +1,6 @@
 """Coordinates that say which cells of a result were really run, where that is not all of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,21 @@ import numpy as np
 Axes = Mapping[str, Sequence[Any]]
 
 
-def coverage(dims: Axes, own_axes: Sequence[Axes]) -> dict[str, tuple[list[str], Any]]:
-    """Return `unused_axes` and `tried`, if needed, from the axes of each (env, agent) in turn."""
+def coverage(
+    dims: Axes, own_axes: Sequence[Axes], own_fields: Sequence[Collection[str]]
+) -> dict[str, tuple[list[str], Any]]:
+    """Return `unused_axes` and `tried`, if needed, from the axes of each (env, agent) in turn.
+
+    `own_fields` are the coordinates of configurations that each pair takes.
+    """
     pair_dims = [dim for dim in dims if dim in ("env", "agent") and dim not in own_axes[0]]
     axes, shape = [dim for dim in dims if dim not in pair_dims], [len(dims[d]) for d in pair_dims]
     coordinates = {}
-    unused = [" ".join(dim for dim in axes if dim not in own) for own in own_axes]
+    fields = sorted(set[str]().union(*own_fields))
+    unused = [
+        " ".join([*(x for x in axes if x not in own), *(x for x in fields if x not in taken)])
+        for own, taken in zip(own_axes, own_fields, strict=True)
+    ]
     if any(unused):
         coordinates["unused_axes"] = pair_dims, np.reshape(unused, shape).tolist()
     uneven = [d for d in axes if any(len(own.get(d, dims[d])) < len(dims[d]) for own in own_axes)]
