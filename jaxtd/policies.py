@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtd.core.fields import Component, require_between
+from jaxtd.core.fields import Component, in_table_order, require_between
 from jaxtd.schedules import Clock, Schedule, may_leave_range, require_rate, value_at
 
 
@@ -214,7 +214,7 @@ class Fixed(Policy):
 
 
 def _checked_table(given: Any) -> np.ndarray:
-    table = np.asarray(given)
+    table = in_table_order(given)
     if table.ndim not in (1, 2) or table.dtype.kind not in "iuf":
         raise TypeError(f"policy must be a td.policies.Policy or a table, not {given!r}")
     if table.ndim == 1 and table.dtype.kind != "f":

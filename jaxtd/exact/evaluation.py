@@ -95,7 +95,7 @@ def policy_table(dynamics: Dynamics, given: Any, q: Any) -> np.ndarray:
         weights = np.ones(actions)
     elif type(policy) is Fixed:
         # A bare table keeps its float64 digits.
-        weights = np.asarray(policy.table if given is policy else given)
+        weights = in_table_order(policy.table if given is policy else given)
         if policy.table.dtype.kind == "i":
             weights = weights[:, None] == np.arange(actions)
     else:

@@ -127,6 +127,7 @@ def test_an_own_act_hides_the_policy_from_ratios_and_true_values(fields):
         td.sweep(BANDIT, Stubborn(alpha=0.5, gamma=0.5, **fields), steps=1, record="rms_error")
 
 
-def test_an_initial_table_is_read_by_its_labels():
+def test_a_table_is_read_by_its_labels():
     table = xr.DataArray([[1.0, 2], [3, 4]], {"action": [0, 1], "state": [1, 0]})
     assert td.Sarsa(alpha=0.5, initial_value=table).initial_value.tolist() == [[2, 4], [1, 3]]
+    assert Fixed(table / table.sum("action")).table[1].tolist() == [0.25, 0.75]
