@@ -7,8 +7,8 @@ A program that fails is shrunk, and written as a module that defines `World` and
 import argparse
 import collections
 import functools
-import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -49,9 +49,9 @@ def main():
         functools.partial(try_seed, engines=engines, out=options.out),
         collections.Counter(),
     )
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(options.processes, maxtasksperchild=PROGRAMS_PER_PROCESS) as pool:
-        for done, outcome in enumerate(pool.imap(work, seeds), 1):
+    # Unlike a `multiprocessing.Pool`, it does not wait for ever on a process that LLVM aborted.
+    with ProcessPoolExecutor(options.processes, max_tasks_per_child=PROGRAMS_PER_PROCESS) as pool:
+        for done, outcome in enumerate(pool.map(work, seeds), 1):
             counts[outcome] += 1
             if done % 25 == 0 or done == len(seeds):
                 print(", ".join(f"{n:,} {name}" for name, n in counts.items()), flush=True)

@@ -116,7 +116,7 @@ def ctrl_c_at(advance):
 
 def python(code, *arguments, **variables):
     """Start a Python process that can import this module."""
-    path = os.pathsep.join([str(Path(__file__).parent), str(Path(td.__file__).parents[1])])
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     return subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **variables},

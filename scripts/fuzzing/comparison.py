@@ -13,10 +13,13 @@ from jaxtd.engines.cpu import KernelEngine
 from jaxtd.engines.xla import engine as xla
 from jaxtd.kernel import Unsupported
 from jaxtd.kernel.back.cpu.rows import Rows, map_rows, with_spare_row
+from jaxtd.kernel.back.cpu.widths import widths_for
 from jaxtd.kernel.back.host import host_cpu
 from jaxtd.runs.programs import _trace_ours
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
+
+from .processors import PROCESSORS, assembly
 
 RUNS = 53
 """More than the widest kernel's lanes, so that lanes are refilled and some end idle."""
@@ -61,7 +64,7 @@ def plainly(program, shared, inputs):
 
 
 def on_kernel(program, shared, inputs, first, rng):
-    """Yield the final states at two of the widths of some processor."""
+    """Yield the final states at two of the widths of some processor, and build for another."""
     lanes, masks = rng.choice(REGISTERS)
     cpu = dataclasses.replace(host_cpu(), lanes=lanes, mask_registers=masks)
     engine, own = KernelEngine(program, cpu), with_spare_row(inputs, program.inputs)
@@ -74,6 +77,8 @@ def on_kernel(program, shared, inputs, first, rng):
         yield f"the kernel, {width} wide in registers of {lanes}", rows.state()
     # The kernel is right, so any alarm is false.
     engine.check_for(width * engine.workers)(shared, inputs)
+    other, traced = rng.choice(list(PROCESSORS.values())), engine.loop.traced
+    assembly(traced, other, rng.choice(widths_for(traced, other)))
 
 
 def on_xla(program, shared, inputs, first, rng):

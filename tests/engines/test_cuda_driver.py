@@ -68,5 +68,6 @@ def test_a_sweep_finds_two_cards_frees_their_memory_and_outlives_their_errors(tm
         "LD_LIBRARY_PATH": str(tmp_path),
         "JAX_PLATFORMS": "",
         "CUDA_VISIBLE_DEVICES": "0,1",
+        "CUDA_PYTHON_DISABLE_MAJOR_VERSION_WARNING": "1",  # The mock always says 12.
     }
     assert output_of(python(CODE, library, **variables)).strip() == "passed"

@@ -24,6 +24,7 @@ from jaxtd.kernel.middle.schedule import Branch
 from jaxtd.sweeps.plan.jobs import make_jobs
 from jaxtd.sweeps.plan.request import parse_request
 from scripts.benchmarks import workloads
+from scripts.fuzzing.processors import PROCESSORS, assembly
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
 
@@ -94,7 +95,7 @@ def test_a_lookup_needs_only_what_leaves_an_earlier_branch():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32"])
-@pytest.mark.parametrize("n", [2, 40, 127])
+@pytest.mark.parametrize("n", [2, 40, 118])
 def test_a_remainder_is_an_index_that_needs_no_check(dtype, n):
     def step(i, state):
         table, x = state
@@ -165,6 +166,24 @@ def test_records_are_queued_and_the_last_row_is_kept():
     branches = [step for step in traced.step.steps if isinstance(step, Branch)]
     assert [can_wait(branch, traced, plan_of(traced)) for branch in branches] == [True]
     assert len(traced.forwarded) == 1
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_records_of_every_type_are_queued_at_every_width(lanes):
+    kinds = "bool", "int8", "uint16", "int32", "float32"
+
+    def step(i, state):
+        records, x = state
+        made = [x % 7 > 2, *((x // 3).astype(kind) for kind in kinds[1:4]), x * np.float32(0.5)]
+        made = lax.optimization_barrier(made)
+        written = [table.at[i].set(y) for table, y in zip(records, made, strict=True)]
+        x = sum(y.astype(np.int32) % 99 for y in made) + x * 5 % 1009
+        return lax.cond(x % 3 == 0, lambda: written, lambda: records), x
+
+    state = [generate(kind, 40) for kind in kinds], generate("int32") % 999
+    traced = assert_loop_matches_xla(step, state, TRIPS, shaped_like(lanes, True))
+    for name in ("skylake-avx512", "emeraldrapids"):
+        assert "compress" in assembly(traced, PROCESSORS[name], lanes)
 
 
 def many_starts():

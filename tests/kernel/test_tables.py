@@ -1,7 +1,5 @@
 """Tables changed in place, step after step, against XLA."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,10 +16,10 @@ from kernel_harness import (
 
 from jaxtd.kernel.back.cpu.kernel import CpuKernel
 from jaxtd.kernel.back.cpu.rows import map_rows, with_spare_row
-from jaxtd.kernel.back.cpu.source import source
-from jaxtd.kernel.back.host import host_cpu, optimized
+from jaxtd.kernel.back.host import host_cpu
 from jaxtd.kernel.front.program import trace_map
 from jaxtd.kernel.middle.nodes import everything, walk
+from scripts.fuzzing.processors import PROCESSORS, X86, assembly
 
 TRIPS = np.random.default_rng(0).integers(0, 12, ROWS, np.int32)
 
@@ -239,26 +237,16 @@ def test_equal_loops_are_one():
     assert sum(node.op == "loop" for node in walk(traced.roots())) == 1
 
 
-@pytest.mark.routine("znver4|aarch64")
-@pytest.mark.parametrize(
-    ("triple", "name", "lanes", "register"),
-    [
-        ("x86_64-unknown-linux-gnu", "znver4", 16, "zmm"),
-        ("x86_64-unknown-linux-gnu", "skylake-avx512", 16, "zmm"),
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", 4, ".4s"),
-    ],
-)
-def test_code_builds_for_other_processors(triple, name, lanes, register):
+@pytest.mark.routine("znver5|apple")
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_code_builds_for_other_processors(name):
     def step(i, state):
         key = jax.random.fold_in(jax.random.key(0), state[0][i, 0])
         return looped(jax.random.randint(key, (), 0, 9), *state)
 
-    traced = assert_loop_matches_xla(step, tables(30), TRIPS)
-    cpu = dataclasses.replace(
-        shaped_like(lanes, lanes == 16), triple=triple, name=name, features=""
-    )
-    machine = cpu.machine()
-    assert register in machine.emit_assembly(optimized(source(traced, cpu, 2 * lanes)[0], machine))
+    traced, cpu = assert_loop_matches_xla(step, tables(30), TRIPS), PROCESSORS[name]
+    register = {16: "zmm", 8: "ymm", 4: "xmm" if cpu.triple == X86 else ".4s"}[cpu.lanes]
+    assert register in assembly(traced, cpu, 2 * cpu.lanes)
 
 
 def added_in_a_loop(i, own):

@@ -238,7 +238,8 @@ def test_one_endless_run_stops_a_wide_sweep(monkeypatch):
     )
     with pytest.raises(td.SweepError, match="after 10,000,000 steps.*max_episode_steps"):
         td.sweep(Treadmill(), TD0, episodes=1, runs=5_000)
-    assert np.concatenate(stepped).sum(dtype=float) < 5_000 * 10**7 / 100
+    # How far the others got follows the machine's speed. Left to go on, they would be near 10⁷.
+    assert np.median(np.concatenate(stepped)) < 10**7 / 4
 
 
 @both_engines

@@ -76,10 +76,13 @@ class Register:
 
     def pack(self, dtype: np.dtype, flags: str, value: str) -> str:
         """Move the flagged lanes to the front, as memory would hold them."""
-        type_, kind = self.of(scalar_type(dtype)), "f" if dtype.kind == "f" else "i"
-        name = f"llvm.experimental.vector.compress.v{self.lanes}{kind}{8 * dtype.itemsize}"
-        given = (type_, self.to_stored(dtype, value)), (self.of("i1"), flags)
-        return self.code.call(type_, name, *given, (type_, "zeroinitializer"))
+        # As whole words, since LLVM aborts on bytes for some processors and on floats for others.
+        stored, bits = self.of(scalar_type(dtype)), max(8 * dtype.itemsize, 32)
+        words, name = self.of(f"i{bits}"), f"llvm.experimental.vector.compress.v{self.lanes}i{bits}"
+        there, back = ("zext", "trunc") if dtype.itemsize < 4 else ("bitcast", "bitcast")
+        value = self.code.value(f"{there} {stored} {self.to_stored(dtype, value)} to {words}")
+        given = (words, value), (self.of("i1"), flags), (words, "zeroinitializer")
+        return self.code.value(f"{back} {words} {self.code.call(words, name, *given)} to {stored}")
 
     def equal(self, a: str, b: str) -> str:
         """Compare i32s."""

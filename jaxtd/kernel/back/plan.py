@@ -51,7 +51,7 @@ class Plan:
     """The elements of one table that fit a register."""
     wide_masks: bool = False
     avx512: bool = False
-    """Whether the processor can look up `PERMUTED` entries at once, and pack lanes together."""
+    """Whether the processor can look up `PERMUTED` entries at once."""
     constraint: str = ""
     """How inline assembly names a register of `lanes`, if the processor has one."""
     uniform: set[Node] = dataclasses.field(default_factory=set)

@@ -26,7 +26,8 @@ def can_wait(branch: Branch, traced: Lane, plan: Plan) -> bool:
     nodes, step = set(branch.nodes()), traced.step
     if (
         branch.escaping
-        or not (plan.avx512 and plan.lanes > 1)
+        or plan.wide_masks  # Only a processor with mask registers packs lanes quickly.
+        or plan.lanes == 1
         or len(plan.to_pass(step.needed_by(branch))) > MOST_VALUES
     ):
         return False
