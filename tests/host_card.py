@@ -63,14 +63,14 @@ class HostStream:
     def zeros(self, size):
         return Memory(size)
 
-    def upload(self, memory, array):
+    def upload(self, memory, array, offset=0):
         assert array.flags.c_contiguous
-        memory.bytes[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
+        memory.bytes[offset:][: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
 
-    def download(self, memory, array):
+    def download(self, memory, array, offset=0):
         memory.check()
         self.card.downloaded += array.nbytes
-        array.reshape(-1).view(np.uint8)[:] = memory.bytes[: array.nbytes]
+        array.reshape(-1).view(np.uint8)[:] = memory.bytes[offset:][: array.nbytes]
 
     def launch(self, kernel, blocks, block_bytes, arguments):
         code, count = kernel

@@ -130,12 +130,15 @@ class Driver:
     def cuMemsetD8Async(self, address, value, size, *_):
         self.memory[address].bytes[:size] = value & 0xFF
 
+    def holds(self, place, size):
+        return any(0 <= place - k <= x.bytes.size - size for k, x in list(self.memory.items()))
+
     def cuMemcpyHtoDAsync(self, target, origin, size, stream, *_):
-        assert self.streams[stream] == self.context() and size <= self.memory[target].bytes.size
+        assert self.streams[stream] == self.context() and self.holds(target, size)
         ctypes.memmove(target, origin, size)
 
     def cuMemcpyDtoHAsync(self, target, origin, size, stream, *_):
-        assert self.streams[stream] == self.context() and size <= self.memory[origin].bytes.size
+        assert self.streams[stream] == self.context() and self.holds(origin, size)
         ctypes.memmove(target, origin, size)
 
     def cuLibraryLoadData(self, out, code, *_):

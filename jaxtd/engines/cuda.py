@@ -25,6 +25,8 @@ BATCHES_PER_CARD = 4
 """Each has its own stream, so the card computes while the host copies, and narrow jobs overlap."""
 MOST_BATCH_BYTES = 2**30
 """The host needs as much again for a batch's results and snapshots."""
+STRAGGLERS, CROWD, LENT_SECONDS = 16, 256, 0.25
+"""The last runs of a crowd are lent to the CPU, where one core outruns so few threads."""
 CHECKED_RUNS, CHECKED_BYTES, CHECK_SECONDS = 3 * THREADS + 4, 2**27, 0.05
 
 
@@ -60,7 +62,7 @@ class CudaEngine(CompiledEngine):
             stream = card.stream()
             self._batches[card].add(stream)
             self._batches[card] = self._batches.pop(card)  # It now loses ties.
-        return CudaBatch(self, self._rows(stream, shared, inputs, state))
+        return CudaBatch(self, self._rows(stream, shared, inputs, state), inputs)
 
     def sample(self, work: Work) -> Any:
         return work.sample(min(CHECKED_RUNS, max(CHECKED_BYTES // self.spare.run_bytes, 1)))
@@ -89,7 +91,7 @@ class CudaEngine(CompiledEngine):
                     break
                 ticks *= 4
             outputs = cpu.batch(shared, inputs, state).finish(shared)
-            _require_same(card, "finish", CudaBatch(self, rows).finish(shared), outputs)
+            _require_same(card, "finish", CudaBatch(self, rows, inputs).finish(shared), outputs)
 
     def _rows(self, stream: Stream, shared: Any, inputs: Any, state: Any | None) -> CardRows:
         count = len(jax.tree.leaves(inputs)[0])
@@ -102,10 +104,10 @@ class CudaEngine(CompiledEngine):
 
 
 class CudaBatch:
-    """Runs that stay on a card. Each launch packs those still running into full warps."""
+    """Runs that are kept on a card. Each launch packs those still running into full warps."""
 
-    def __init__(self, engine: CudaEngine, rows: CardRows) -> None:
-        self._engine, self._rows = engine, rows
+    def __init__(self, engine: CudaEngine, rows: CardRows, inputs: Any) -> None:
+        self._engine, self._rows, self._inputs = engine, rows, inputs
         self._queue, self._ticks = np.arange(0), FIRST_TICKS
 
     def advance(self, shared: Any) -> bool:
@@ -113,6 +115,13 @@ class CudaBatch:
             # What suited the last few runs would be far too long for all of them.
             self._queue, self._ticks = np.arange(self._rows.count, dtype=np.int32), FIRST_TICKS
         self._rows.share(shared)
+        if len(self._queue) <= STRAGGLERS and self._rows.count >= CROWD:
+            self._step_on_cpu(shared)
+        else:
+            self._step_on_card()
+        return bool(len(self._queue))
+
+    def _step_on_card(self) -> None:
         deadline = time.perf_counter() + SLICE_SECONDS / 2
         while True:
             began = time.perf_counter()
@@ -120,7 +129,18 @@ class CudaBatch:
             ended = time.perf_counter()
             self._ticks = paced(self._ticks, ended - began, SLICE_SECONDS)
             if not len(self._queue) or ended > deadline:
-                return bool(len(self._queue))
+                return
+
+    def _step_on_cpu(self, shared: Any) -> None:
+        rows, queue = self._rows, self._queue
+        inputs = jax.tree.map(lambda leaf: np.asarray(leaf)[queue], self._inputs)
+        state = jax.tree.map(lambda leaf: leaf.take(queue), rows.state())
+        batch = self._engine.spare.batch(shared, inputs, state)
+        deadline = time.perf_counter() + LENT_SECONDS
+        while batch.advance(shared) and time.perf_counter() < deadline:
+            pass
+        jax.tree.map(lambda leaf, taken: leaf.put(queue, taken), rows.state(), batch.state())
+        self._queue = rows.run(queue, ticks=0)
 
     def state(self) -> Any:
         """Return the state. Tables leave the card only if they are indexed or made arrays."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -136,6 +137,27 @@ def test_a_slice_ends_and_leaves_the_tables_on_the_card(card):
     steps, table = batch.state()
     assert card.downloaded == 1000 * (card.launches + 4)
     np.testing.assert_array_equal(np.sum(table, 1), 800 * np.arange(1000) + 28 + steps)
+
+
+@pytest.mark.parametrize(("runs", "lent"), [(300, True), (100, False)])
+def test_the_cpu_steps_the_last_runs_of_a_crowd(runs, lent, card, monkeypatch):
+    def running(limit, run, state):
+        return state[0] < jnp.where(run % 97 == 1, limit + 8 * run, 8)
+
+    engine = choose(dataclasses.replace(counting(), running=running), work(1), device="gpu")
+    monkeypatch.setattr(cuda, "SLICE_SECONDS", 0.0)
+    monkeypatch.setattr(cuda, "LENT_SECONDS", 0.0)
+    monkeypatch.setattr(engine.spare, "batch", mock.Mock(wraps=engine.spare.batch))
+    numbers = np.arange(runs)
+    batch = engine.batch(np.int32(0), numbers)
+    for limit in np.int32([80, 160]):
+        while batch.advance(limit):
+            pass
+    turns = np.where(numbers % 97 == 1, 20 + numbers, 1)
+    np.testing.assert_array_equal(
+        batch.finish(limit), (100 * numbers + turns)[:, None] + np.arange(8)
+    )
+    assert engine.spare.batch.called == lent
 
 
 @pytest.mark.exhaustive

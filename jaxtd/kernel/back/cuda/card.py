@@ -74,11 +74,13 @@ class Stream:
         memory.fill(0, stream=self._stream)
         return memory
 
-    def upload(self, memory: Any, array: np.ndarray) -> None:
-        self._copy("cuMemcpyHtoDAsync", int(memory.handle), array.ctypes.data, array.nbytes)
+    def upload(self, memory: Any, array: np.ndarray, offset: int = 0) -> None:
+        place = int(memory.handle) + offset
+        self._copy("cuMemcpyHtoDAsync", place, array.ctypes.data, array.nbytes)
 
-    def download(self, memory: Any, array: np.ndarray) -> None:
-        self._copy("cuMemcpyDtoHAsync", array.ctypes.data, int(memory.handle), array.nbytes)
+    def download(self, memory: Any, array: np.ndarray, offset: int = 0) -> None:
+        place = int(memory.handle) + offset
+        self._copy("cuMemcpyDtoHAsync", array.ctypes.data, place, array.nbytes)
 
     def launch(self, kernel: Any, blocks: int, block_bytes: int, arguments: Sequence[int]) -> None:
         """Run a kernel whose parameters are all 64 bits wide."""

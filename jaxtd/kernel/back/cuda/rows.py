@@ -58,6 +58,19 @@ class CardArray:
     def __getitem__(self, index: Any) -> Any:
         return np.asarray(self)[index]
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Copy a few rows to the host."""
+        taken = np.empty((len(rows), 1, *self.shape[1:]), self.dtype)
+        for row, values in zip(rows.tolist(), taken, strict=True):
+            self._stream.download(self.memory, values, row * values.nbytes)
+        return taken[:, 0]
+
+    def put(self, rows: np.ndarray, taken: np.ndarray) -> None:
+        """Overwrite a few rows."""
+        for row, values in zip(rows.tolist(), taken, strict=True):
+            values = np.ascontiguousarray(values, self.dtype)
+            self._stream.upload(self.memory, values, row * values.nbytes)
+
 
 def to_card(stream: Stream, count: int, tree: Any, shapes: Any) -> list[CardArray]:
     """Copy the leaves of a batch of `count` runs, each run of which has the given `shapes`."""
