@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, Literal, NamedTuple, NoReturn, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxtd.core import Observation
 from jaxtd.core.fields import Component, require_between
+from jaxtd.core.grids import NotANumber
 
 ClockName = Literal["step", "episode", "visit"]
 ROUNDING = 1e-6
@@ -30,7 +31,7 @@ def clock(observation: Observation, visits: Array | None) -> Clock:
     return Clock(observation.step, observation.episode, visits)
 
 
-class Schedule(Component):
+class Schedule(Component, NotANumber):
     """A function of one clock: "step", "episode" or "visit"."""
 
     _: KW_ONLY
@@ -48,14 +49,11 @@ class Schedule(Component):
         """Return the fields that bound the value, for the range check on α and ε."""
         return ()
 
-    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
-        raise TypeError(
+    def _advice(self) -> str:
+        return (
             f"{type(self).__name__} is a schedule, and not a number. For its present value, write "
             "td.schedules.at(self.field, observation)"
         )
-
-    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse_arithmetic
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
 
 
 class Inverse(Schedule):

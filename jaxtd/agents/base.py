@@ -13,7 +13,7 @@ from jax import Array
 from jaxtd.agents.draws import uniform_from
 from jaxtd.agents.table import Entry, Table, table_in
 from jaxtd.core import Agent, Env, Observation, Transition, Update
-from jaxtd.core.fields import in_table_order, require_between
+from jaxtd.core.fields import in_table_order, overrides, require_between
 from jaxtd.core.grids import Vary
 from jaxtd.features.base import Features, blank_state, features_of, rows_for, source_of
 from jaxtd.policies import (
@@ -83,7 +83,7 @@ class TDAgent(Agent):
         require_between("gamma", self.gamma, 0, 1)
         if features_of(self):
             self._require_no_table()
-        if not self._learns_from_target and type(self).target is not TDAgent.target:
+        if not self._learns_from_target and overrides(self, TDAgent, "target"):
             raise TypeError(
                 f"{type(self).__name__} overrides target, which its updates do not use. To change "
                 "the reward, override learn and pass on transition._replace(reward=...)"
@@ -110,11 +110,11 @@ class TDAgent(Agent):
 
     def _known_behaviour(self) -> Policy:
         """Return `behaviour()`, for what is wrong unless the actions really come from it."""
-        kind = type(self)
-        if kind.act is not TDAgent.act and kind.behaviour is TDAgent.behaviour:
+        if overrides(self, TDAgent, "act") and not overrides(self, TDAgent, "behaviour"):
             raise TypeError(
-                f"{kind.__name__} overrides act, so the policy that it follows is not known, and "
-                "importance ratios and true values need that. Override behaviour() instead, or too"
+                f"{type(self).__name__} overrides act, so the policy that it follows is not known, "
+                "and importance ratios and true values need that. Override behaviour() instead, "
+                "or too"
             )
         return self.behaviour()
 

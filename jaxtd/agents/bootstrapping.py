@@ -12,6 +12,7 @@ from jaxtd.agents.draws import uniform_from
 from jaxtd.agents.table import Table, table_in
 from jaxtd.core import Observation, Transition, Update
 from jaxtd.core.conform import as_scalar
+from jaxtd.core.fields import overrides
 from jaxtd.policies import Options, Policy, counts_actions, require_policy
 
 
@@ -87,9 +88,9 @@ class Bootstrapping(TDAgent):
             options = options._replace(counts=options.counts + (taken & again))
 
         def choose() -> Array:
-            if type(self).act is TDAgent.act:
-                return behaviour.sample(options, uniform_from(key))
-            return self._own_action(memory, after, key)
+            if overrides(self, TDAgent, "act"):
+                return self._own_action(memory, after, key)
+            return behaviour.sample(options, uniform_from(key))
 
         return Lookahead(table_in(memory), after.state, options, behaviour, choose)
 

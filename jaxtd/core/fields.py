@@ -29,6 +29,11 @@ class Component(eqx.Module):
                 object.__setattr__(self, field.name, _as_real(value))
 
 
+def overrides(component: Component, base: type, method: str) -> bool:
+    """Return whether a component's class has another `method` than that of `base`."""
+    return getattr(type(component), method) is not getattr(base, method)
+
+
 def recast[Kind](component: Component, kind: type[Kind], **changes: Any) -> Kind:
     """Return a `kind` with the fields of `component` and some `changes`, made with no checks."""
     copy = object.__new__(kind)
@@ -105,5 +110,7 @@ def in_table_order(table: Any) -> np.ndarray:
     """Return a table as an array that ends in (state, action), heeding any labels that it has."""
     labelled = [dim for dim in ("state", "feature", "action") if dim in getattr(table, "dims", ())]
     if labelled:
-        table = table.transpose(..., *labelled).sortby(labelled)
+        table = table.transpose(..., *labelled)
+        shuffled = [dim for dim in labelled if not table.get_index(dim).is_monotonic_increasing]
+        table = table.sortby(shuffled) if shuffled else table
     return np.asarray(table)

@@ -2,15 +2,28 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
 
+class NotANumber:
+    """Stands where a number may, and refuses arithmetic with advice."""
+
+    def _advice(self) -> str:
+        raise NotImplementedError
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError(self._advice())
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Vary:
+class Vary(NotANumber):
     """A field's values along one axis of a sweep. Made by `vary` and `vary_together`."""
 
     values: tuple[Any, ...]
@@ -46,13 +59,8 @@ class Vary:
             "fields hold whole grids: test them in its methods instead"
         )
 
-    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
-        raise TypeError(
-            "a td.vary grid takes no arithmetic. Do it first, as in td.vary(np.array([1, 2]) / 8)"
-        )
-
-    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse_arithmetic
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
+    def _advice(self) -> str:
+        return "a td.vary grid takes no arithmetic. Do it first: td.vary(np.array([1, 2]) / 8)"
 
     def __eq__(self, other: object) -> bool:
         return bool(self) if isinstance(other, numbers.Number) else self is other
@@ -115,6 +123,12 @@ def _shown(grid: np.ndarray) -> tuple[Any, ...]:
         alike = np.array(short, np.float32) == grid.astype(np.float32)
     shown = np.where(alike, short, exact).tolist()
     return tuple(shown if len(set(shown)) == len(set(exact)) else exact)
+
+
+def field_name(path: Sequence[Any]) -> str:
+    """Return the innermost name on the way to a leaf."""
+    names = [getattr(key, "name", getattr(key, "key", None)) for key in path]
+    return [name for name in names if isinstance(name, str)][-1]
 
 
 def grids_in(tree: Any) -> list[Vary]:

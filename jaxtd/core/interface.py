@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxtd.core.display import brief, counted, report, shown_fields
-from jaxtd.core.fields import Component
+from jaxtd.core.fields import Component, overrides
 from jaxtd.core.model import Model
 
 
@@ -82,14 +82,14 @@ class Env(Component):
 
     def _indexes(self) -> bool:
         """Return whether a state may be something other than its row."""
-        return type(self).index is not Env.index
+        return overrides(self, Env, "index")
 
     def _observes(self) -> bool:
-        return type(self).observe is not Env.observe
+        return overrides(self, Env, "observe")
 
     def _masks_actions(self) -> bool:
         """Return whether any action may be illegal."""
-        return type(self).legal_actions is not Env.legal_actions
+        return overrides(self, Env, "legal_actions")
 
     def time_limit(self) -> int | None:
         """Return the `max_episode_steps` that applies when the caller gives none."""
@@ -104,7 +104,7 @@ class Env(Component):
 
     def _change_since_model(self) -> str | None:
         """Say if a subclass changed the dynamics or the rows, and kept its parent's model."""
-        for base in type(self).__mro__ if type(self).model is not Env.model else ():
+        for base in type(self).__mro__ if overrides(self, Env, "model") else ():
             if "model" in vars(base):
                 break
             for method in sorted({"step", "reset", "index"} & vars(base).keys()):

@@ -80,14 +80,15 @@ def explained() -> Iterator[None]:
         ) from error
 
 
+def is_table(leaf: Any) -> bool:
+    """Return whether a field holds an array of numbers, and not just one."""
+    array = isinstance(leaf, np.ndarray | jax.Array) and leaf.ndim > 0
+    return array and (jax.numpy.issubdtype(leaf.dtype, np.number) or leaf.dtype == bool)
+
+
 def with_jax_arrays[Tree](tree: Tree) -> Tree:
     """Return a component whose NumPy fields take traced indices, as they do in a run."""
-
-    def converted(leaf: Any) -> Any:
-        numbers = isinstance(leaf, np.ndarray) and leaf.ndim and leaf.dtype.kind in "biuf"
-        return jax.numpy.asarray(leaf) if numbers else leaf
-
-    return jax.tree.map(converted, tree)
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf) if is_table(leaf) else leaf, tree)
 
 
 def inputs_read(jaxpr: Any) -> list[bool]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtd.agents.control import QLearning
 from jaxtd.core import Env
-from jaxtd.core.fields import require_count
+from jaxtd.core.fields import overrides, require_count
 from jaxtd.core.grids import grids_in, substitute
 from jaxtd.core.tracing import afresh
 from jaxtd.envs.explorer import BATCH, Explorer
@@ -43,7 +43,7 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
         setting = substitute(env, lambda grid, end=end: grid.values[end])  # type: ignore[misc]
         require_sizes(setting)
         _check_tracing(setting)
-        changes = type(setting).as_of is not Env.as_of
+        changes = overrides(setting, Env, "as_of")
         for step in (0, 2**31 - 1) if changes else (0,):
             _check_steps(setting.as_of(step), rng, rounds)
 

@@ -13,7 +13,7 @@ from jaxtd.core import Env, Step
 from jaxtd.core.grids import grids_in
 from jaxtd.core.model import Model, checked_model
 from jaxtd.core.tracing import afresh, with_jax_arrays
-from jaxtd.envs.tabulation import tabulate
+from jaxtd.runs.tabulation import tabulate
 
 
 class FiniteEnv(Env):

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxtd.agents.draws import below, uniform_of
 from jaxtd.core import Step
-from jaxtd.core.fields import checked_size, require_between
+from jaxtd.core.fields import checked_size, overrides, require_between
 from jaxtd.envs.finite import FiniteEnv
 
 LONGEST_JUMP = 2**16
@@ -51,7 +51,7 @@ class RandomWalk(FiniteEnv):
 
     def _outcome(self, state: Array, action: Array, key: Array) -> Array:
         """Draw the side and the distance apart, so that a step's cost does not grow with `jump`."""
-        if self.jump == 1 or type(self).probabilities is not RandomWalk.probabilities:
+        if self.jump == 1 or overrides(self, RandomWalk, "probabilities"):
             return super()._outcome(state, action, key)
         side, far = jax.random.bits(key, (2,), jnp.uint32)
         return 2 * below(far, self.jump) + (uniform_of(side) < self.right_probability)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxtd.core import Env, Step
 from jaxtd.core.conform import as_like
-from jaxtd.core.fields import checked_size
+from jaxtd.core.fields import checked_size, overrides
 from jaxtd.core.grids import grids_in
 from jaxtd.runs.world import World
 
@@ -46,8 +46,7 @@ class Switching(_Pair):
             if not isinstance(getattr(self, name), Env):
                 raise TypeError(f"{name} must be a td.Env, not {getattr(self, name)!r}")
         for name in ("reset", "step", "index", "observe", "legal_actions"):
-            changed = getattr(type(self), name) is not getattr(Switching, name)
-            if changed and type(self).as_of is Switching.as_of:
+            if overrides(self, Switching, name) and not overrides(self, Switching, "as_of"):
                 raise TypeError(
                     f"{type(self).__name__}.{name} would never be called, as a run faces `before` "
                     "or `after` itself. Change those two instead"

@@ -10,12 +10,10 @@ from jax import Array
 
 from jaxtd.core import Env, Step
 from jaxtd.core.display import counted, holds_numbers
-from jaxtd.core.fields import require_count
+from jaxtd.core.fields import overrides, require_count
 from jaxtd.core.model import Model, as_numbers, checked_model, require_room
 from jaxtd.envs.tables import AliasTable, StartTable, StepTable, read_row
-from jaxtd.envs.tabulation import tabulate
-from jaxtd.runs.masks import legal_by_row
-from jaxtd.runs.world import World
+from jaxtd.runs.masks import tabulated_masks
 
 
 class TabularMDP(Env):
@@ -57,14 +55,13 @@ class TabularMDP(Env):
     def __check_init__(self) -> None:
         callers = {"transition": "step", "probabilities": "step", "start": "reset"}
         for hook, caller in callers.items():
-            if callable(getattr(type(self), hook, None)) and not self._overrides(caller):
+            if callable(getattr(type(self), hook, None)) and not overrides(
+                self, TabularMDP, caller
+            ):
                 raise TypeError(
                     f"{type(self).__name__}.{hook} would never be called, as a TabularMDP reads "
                     "its tables. Make one from a changed model: env.model()._replace(...)"
                 )
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(TabularMDP, method)
 
     @staticmethod
     def from_arrays(
@@ -153,16 +150,16 @@ class TabularMDP(Env):
         return jnp.ravel(bits != 0)[: self.num_actions]
 
     def _masks_actions(self) -> bool:
-        return self._overrides("legal_actions") or self.legal_bits is not None
+        return overrides(self, TabularMDP, "legal_actions") or self.legal_bits is not None
 
     def time_limit(self) -> int | None:
         return self.max_episode_steps
 
     def model(self) -> Model:
         model = Model(*map(np.array, self.dynamics))
-        if not self._overrides("legal_actions"):
+        if not overrides(self, TabularMDP, "legal_actions"):
             return model
-        return checked_model(model._replace(legal=model.legal & tabulate(_masks, self)))
+        return checked_model(model._replace(legal=model.legal & tabulated_masks(self)))
 
     def _details(self) -> list[str]:
         model = getattr(self, "dynamics", None)
@@ -182,10 +179,6 @@ class TabularMDP(Env):
         if self.max_episode_steps:
             lines.append(f"time limit: {counted(self.max_episode_steps, 'step')}")
         return lines + super()._details()
-
-
-def _masks(env: TabularMDP) -> Array:
-    return legal_by_row(World(env), np.dtype(np.int32))
 
 
 def _numbered(name: str, items: Any) -> list[tuple[int, Any]]:

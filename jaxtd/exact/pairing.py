@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxtd.core.grids import Vary, grids_in, substitute
+from jaxtd.core.grids import Vary, field_name, grids_in, substitute
 from jaxtd.core.per_run import PerRun
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _first_dimension(envs: Any) -> tuple[str, Callable[[Any], Any]]:
     if isinstance(envs, Mapping):
         return "env", lambda label: list(envs.values())[_place("env", label, tuple(envs))]
     path, first = next(x for x in jax.tree.leaves_with_path(envs) if isinstance(x[1], Vary))
-    dim = first.name or [key.name for key in path if hasattr(key, "name")][-1]
+    dim = first.name or field_name(path)
 
     def choose(label: Any) -> Any:
         place = _place(dim, label, first.labels)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from jaxtd.core import Env
 from jaxtd.core.model import Model
@@ -70,9 +70,11 @@ def _rates_and_values(dynamics: Dynamics, policies: np.ndarray) -> tuple[np.ndar
     closed = classes >= 0
     rates[closed], values[closed] = _in_classes(chain.within(closed), classes[closed], time[closed])
     passing = chain.within(~closed)
-    # A way out that is too rare for float64 must not give a rate that no class has.
+    # A way out that is too rare for float64 must not give a rate beyond its policy's own.
     mixed = solve_chain(passing, 1.0, (moves @ rates)[None, ~closed])[0]
-    rates[~closed] = mixed.clip(rates[closed].min(), rates[closed].max())
+    policy = np.append(np.repeat(np.arange(count), len(dynamics.start)), np.arange(count))
+    low, high, _, _ = ndimage.extrema(rates[closed], policy[closed], np.arange(count))
+    rates[~closed] = mixed.clip(low[policy[~closed]], high[policy[~closed]])
     gains = chain.reward - rates * time + moves @ values
     values[~closed] = solve_chain(passing, 1.0, gains[None, ~closed])[0]
     return rates, values

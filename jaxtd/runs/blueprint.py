@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtd.agents.precision import fitted
 from jaxtd.core import Agent, Env
-from jaxtd.core.grids import Column
+from jaxtd.core.grids import Column, field_name
 from jaxtd.core.tracing import holds_users_code
 from jaxtd.runs.measures import UsersMeasure
 from jaxtd.runs.recorder import Recorder
@@ -100,12 +100,6 @@ def take_apart(env: Env, agent: Agent) -> Split:
 def _hashed_by_identity(leaf: Any) -> bool:
     """Such an object could change with no trace in a result's record of its fields."""
     return type(leaf).__hash__ is object.__hash__ and not callable(leaf)
-
-
-def field_name(path: Sequence[Any]) -> str:
-    """Return the innermost name on the way to a leaf."""
-    names = [getattr(key, "name", getattr(key, "key", None)) for key in path]
-    return [name for name in names if isinstance(name, str)][-1]
 
 
 def _narrow(path: Sequence[Any], leaf: Any) -> Any:

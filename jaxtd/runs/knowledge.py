@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtd.core import Agent, Env
+from jaxtd.core.fields import overrides
 from jaxtd.core.tracing import afresh, with_jax_arrays
 from jaxtd.features.base import features_of
 from jaxtd.runs import masks
@@ -28,7 +29,7 @@ def known_tables(recorder: Recorder, env: Env, agent: Agent) -> dict[str, tuple[
         if agent.table == "q" and "gamma" in names:
             names = ["gamma", *["features"] * bool(features_of(agent))]
         tables["truth"] = (env, [getattr(agent, name) for name in names]), _truth
-    if recorder.watches_masks(env, agent) and type(env).model is not Env.model:
+    if recorder.watches_masks(env, agent) and overrides(env, Env, "model"):
         tables["legal"] = env, _legal
     return tables
 
@@ -81,9 +82,7 @@ def require_harmless_gaps(env: Env, agent: Any) -> None:
             return
         used = np.ones(gaps.shape, bool)
         if agent.table == "q" and env._masks_actions():
-            with afresh(env):
-                world = World(with_jax_arrays(env))
-                used = np.asarray(masks.legal_by_row(world, np.dtype(np.int32)))
+            used = masks.tabulated_masks(env)
     for entry in np.argwhere(gaps & used)[:1]:
         raise ValueError(
             f"initial_value is NaN at {tuple(entry.tolist())}, which a run can use. Only illegal "

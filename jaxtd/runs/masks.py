@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxtd.agents.shelf import flags_to_words, words_to_flags
 from jaxtd.core import Env, Observation
+from jaxtd.runs.tabulation import tabulate
 from jaxtd.runs.world import World
 
 
@@ -29,6 +30,11 @@ def with_seen(seen: Array, observation: Observation) -> Array:
 def legal_by_row(world: World, dtype: np.dtype) -> Array:
     """Return the masks of an environment whose states are its rows."""
     return jax.vmap(world.legal)(jnp.arange(world.env.num_states).astype(dtype))
+
+
+def tabulated_masks(env: Env) -> np.ndarray:
+    """Return `legal_by_row` in NumPy, outside any run."""
+    return tabulate(lambda env: legal_by_row(World(env), np.dtype(np.int32)), env)
 
 
 def legal_as_seen(env: Env, seen: Array, by_model: Array | None) -> Array:

@@ -57,6 +57,15 @@ def test_each_table_acts_in_its_own_environment():
         td.exact.learned_value(walk(3, td.vary([0.5])), q.sel(size=3))
 
 
+@pytest.mark.parametrize("rare", [3e-16, 7e-16, 1e-15, 1e-14])
+def test_a_rare_way_out_of_a_loop_leads_to_the_policys_own_rate(rare):
+    loop = [[[(1 - rare, 1, 0, False), (rare, 2, 0, False)]] * 3, [[(1, 0, 0, False)]] * 3]
+    ends = [[[(1, 2, reward, False)] for reward in (-9, 1, 9)]]
+    q = np.eye(3)[:, None].repeat(3, 1)
+    rates = td.exact.learned_rate(td.envs.TabularMDP.from_outcomes(loop + ends), q)
+    np.testing.assert_allclose(rates, [-9, 1, 9])
+
+
 def test_rates_side_by_side_are_those_of_each_policy_alone():
     env, q = td.envs.DynaMaze(slip=0.2), np.random.default_rng(0).random((6, 54, 4))
     alone = [td.exact.reward_rate(env, table.argmax(-1)) for table in q]

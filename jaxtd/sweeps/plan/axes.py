@@ -6,8 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxtd.core.grids import Vary, grids_in
-from jaxtd.runs.blueprint import field_name
+from jaxtd.core.grids import Vary, field_name, grids_in
 from jaxtd.runs.record_argument import RESERVED
 
 

@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 
 import jaxtd as td
-from jaxtd.envs import tabulation
+from jaxtd.runs import tabulation
 from jaxtd.runs.memo import Memo
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import numpy as np
 
-from jaxtd.core.tracing import afresh, with_jax_arrays
+from jaxtd.core.tracing import afresh, is_table, with_jax_arrays
 from jaxtd.runs.frozen import Frozen
 from jaxtd.runs.memo import Memo
 from jaxtd.system.jax_internals import on_host
@@ -30,7 +29,7 @@ def tabulate[Env](function: Callable[[Env], Any], env: Env) -> Any:
 def _traced_with_most_data(function: Callable[[Any], Any], env: Any) -> tuple[list[Any], Frozen]:
     """Code that is only solved, and never run, may use its fields in Python or NumPy."""
     with contextlib.suppress(Exception):  # Any other mistake is raised below.
-        return _traced(function, env, _is_data)
+        return _traced(function, env, lambda leaf: is_table(leaf) or isinstance(leaf, float))
     return _traced(function, env, lambda _: False)
 
 
@@ -46,8 +45,3 @@ def _traced(
     with afresh(env):
         indexable = with_jax_arrays(rest)
         return data, Frozen(of_data, data)
-
-
-def _is_data(leaf: Any) -> bool:
-    array = isinstance(leaf, np.ndarray | jax.Array) and leaf.ndim and leaf.dtype.kind in "biuf"
-    return bool(array) or isinstance(leaf, float)
