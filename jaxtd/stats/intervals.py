@@ -8,7 +8,14 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from jaxtd.stats.labels import configurations, listing, require_distinct_runs, spread_over, tried
+from jaxtd.stats.labels import (
+    configurations,
+    listing,
+    require_distinct_runs,
+    spread_over,
+    tried,
+    without_false_numbers,
+)
 
 VALUES_AT_ONCE = 2**18
 WITHIN_A_RUN = ("episode", "step", "state", "action")
@@ -141,12 +148,14 @@ def runs_first(data: Any) -> xr.DataArray:
         if np.ndim(data) != 1:
             raise TypeError("data must be a DataArray with a `run` dimension, or a flat list")
         data = xr.DataArray(np.asarray(data), dims="run")
+    if "run" in data.coords and "run" not in data.dims:
+        data = data.expand_dims("run")
     if not data.sizes.get("run"):
         raise ValueError(f"data has no runs: its dimensions are {dict(data.sizes)}")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"data must hold numbers, not {data.dtype}")
     require_distinct_runs(data)
-    return data.transpose("run", ...)
+    return without_false_numbers(data).transpose("run", ...)
 
 
 def require_level(name: str, value: Any) -> None:
@@ -178,7 +187,8 @@ def _summarise(data: xr.DataArray) -> tuple[Summary, dict[str, Any]]:
     warnings.warn(
         f"{data.name or 'data'} is NaN or infinite in {lacking.sum():,} of {len(data):,} runs. "
         f"No run is left out, so there is no interval where that happens: {places(missing)}"
-        + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else ""),
+        + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else "")
+        + (". A run that is `cut_short` counts as NaN" if "cut_short" in data.coords else ""),
         RuntimeWarning,
         stacklevel=3,
     )

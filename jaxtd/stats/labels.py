@@ -7,6 +7,9 @@ import numpy as np
 import xarray as xr
 
 MOST_LISTED = 8
+MARKS = ("tried", "missing", "cut_short")
+SAFE_IF_CUT_SHORT = ("failed", "failure", "finished", "mean_return", "total_reward", "final_")
+"""These tell of such a run, or are NaN for it. A number there is one that the user put in."""
 
 
 def tried(data: xr.DataArray | xr.Dataset) -> xr.DataArray:
@@ -16,6 +19,21 @@ def tried(data: xr.DataArray | xr.Dataset) -> xr.DataArray:
         if "tried" in data.coords
         else xr.DataArray(True)
     )
+
+
+def without_false_numbers(data: xr.DataArray) -> xr.DataArray:
+    """Put NaN where a setting was not run, and for a whole run's score if it was cut short.
+
+    xarray's sums and means skip NaN, which gives both a number.
+    """
+    real = tried(data)
+    pointwise = bool({"episode", "step"} & {*data.coords})
+    if "cut_short" in data.coords and not (
+        pointwise or str(data.name).startswith(SAFE_IF_CUT_SHORT)
+    ):
+        real = real & ~data.coords["cut_short"].reset_coords(drop=True)
+    # A large curve that is NaN there already is not copied.
+    return data if real.all() or (real | data.isnull()).all() else data.where(real)
 
 
 def lacks(data: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.DataArray:
@@ -62,7 +80,7 @@ def configurations(grid: xr.DataArray, dim: Hashable) -> list[str]:
     """Return the coordinates along a dimension that only counts them, as `vary_together` makes."""
     along = [str(name) for name, x in grid.coords.items() if x.dims == (dim,) and name != dim]
     counts = dim not in ("agent", "env") and grid[dim].dtype.kind == "i"
-    return [name for name in along if counts and name not in ("tried", "missing")]
+    return [name for name in along if counts and name not in MARKS]
 
 
 def describe(grid: xr.DataArray, setting: Mapping[str, Any]) -> str:

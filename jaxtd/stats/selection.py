@@ -32,9 +32,13 @@ class Best:
     tied: bool
     """Whether there are several settings, and all score the same in every run."""
     _notes: tuple[str, ...]
+    _agent: Any
+    """The one agent that was ranked, if it had been selected beforehand."""
 
     def select[Data: (xr.DataArray, xr.Dataset)](self, data: Data) -> Data:
         """Return a sweep's data at this setting, less the axes that only other agents varied."""
+        if self._agent is not None and "agent" in data.dims:
+            data = data.sel(agent=self._agent)
         return labels.without_copies(data.sel(self.setting))
 
     def __repr__(self) -> str:
@@ -108,6 +112,7 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
         confidence=confidence,
         tied=bool(tied),
         _notes=tuple(notes),
+        _agent=grid["agent"].item() if "agent" in grid.coords and not grid["agent"].ndim else None,
     )
 
 

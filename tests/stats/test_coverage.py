@@ -85,3 +85,45 @@ def test_other_configurations_are_not_paired():
     agents = (td.Sarsa(**td.vary_together("config", alpha=x)) for x in ([0.1, 0.2], [0.8, 0.9]))
     with pytest.raises(ValueError, match="the same alpha along config"):
         td.stats.compare(*(td.sweep(Corridor(), x, episodes=3, runs=3).mean_return for x in agents))
+
+
+def test_a_sum_over_episodes_gives_no_score_to_what_was_not_run():
+    agents = {"low": td.TD0(alpha=td.vary([0.1, 0.5])), "high": td.TD0(alpha=td.vary([0.5, 0.9]))}
+    ds = td.sweep(Conveyor(reward=-1.0), agents, episodes=2, runs=4)
+    area = ds.episode_return.sum("episode")
+    assert td.stats.best(area).observed == -6
+    expected = [[-6, -6, np.nan], [np.nan, -6, -6]]
+    np.testing.assert_array_equal(td.stats.mean_interval(area)["mean"], expected)
+    np.testing.assert_array_equal(td.stats.compare(*area)["mean"], [np.nan, 0, np.nan])
+
+
+def test_a_failed_run_has_no_score_unless_the_user_gives_it_one(tmp_path):
+    env, call = Conveyor(reward=td.vary([-1, -3e38])), {"episodes": 2, "on_failure": "mark"}
+    parts = [td.sweep(env, td.TD0(alpha=0.5), runs=x, **call) for x in ([0, 1], [2, 3])]
+    td.save(td.combine(parts), tmp_path / "marked.nc")
+    for ds in parts[0], td.load(tmp_path / "marked.nc"):
+        assert td.stats.best(ds.episode_return.sum("episode")).observed == -6
+        assert td.stats.best(ds.steps, maximize=False).observed == 6
+        with pytest.warns(RuntimeWarning, match="cut_short"):
+            assert td.stats.mean_interval(ds.steps)["mean"].isnull().values.tolist() == [0, 1]
+        assert td.stats.mean_interval(ds.failed)["mean"].values.tolist() == [0, 1]
+        assert td.stats.mean_interval(ds.mean_return.fillna(-9))["mean"].values.tolist() == [-3, -9]
+    assert "cut_short" not in td.sweep(Conveyor(), td.TD0(alpha=0.5), **call).coords
+
+
+def test_the_best_of_one_agent_selects_that_agent():
+    coords = {"agent": ["a", "b"], "alpha": [0.1, 0.5], "run": [0]}
+    scores = xr.DataArray([[[1], [2]], [[4], [3]]], coords)
+    assert [td.stats.best(own).select(scores).item() for own in scores] == [2, 4]
+
+
+def test_a_mean_over_environments_still_knows_what_each_agent_ran():
+    envs = {"a": Conveyor(), "b": Conveyor(reward=2.0)}
+    agents = {"fixed": td.TD0(alpha=1.0), "varied": td.TD0(alpha=td.vary([0.1, 0.5]))}
+    values = td.sweep(envs, agents, episodes=1, runs=2).v.sel(state=0)
+    assert td.stats.best(values.mean("env")).setting == {"agent": "fixed"}
+
+
+def test_one_run_has_a_curve():
+    ds = td.sweep(Conveyor(), td.TD0(alpha=0.5), episodes=2, runs=2)
+    assert td.stats.curve(ds.isel(run=1))["mean"].values.tolist() == [3, 3]

@@ -263,6 +263,12 @@ def test_a_state_may_hold_a_key(engine):
     assert td.sweep(Seeded(), TD0, episodes=3, engine=engine).mean_return == expected
 
 
+def test_an_infinite_mean_stays_infinite_when_it_is_reduced():
+    record = {"huge": lambda episode: jnp.inf}
+    ds = td.sweep(Conveyor(), TD0, episodes=1, runs=99, record=record, reduce=True)
+    assert ds.huge_mean == np.inf
+
+
 def test_running_out_of_steps_is_an_error(monkeypatch):
     for module in ("budget", "outcome"):
         monkeypatch.setattr(f"jaxtd.runs.{module}.MAX_STEPS", 100)

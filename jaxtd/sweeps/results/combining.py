@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxtd.sweeps.results.configuration import described_grids, write_configuration
-from jaxtd.sweeps.results.coverage import coverage, union
+from jaxtd.sweeps.results.coverage import coverage, union, with_cut_runs_marked
 from jaxtd.sweeps.results.moments import mean_and_std, merge
 from jaxtd.sweeps.results.parts import PAIR, WITHIN_A_RUN, Pair, Part, merged_descriptions
 
@@ -98,7 +98,7 @@ class _Whole:
             given = (part.data.attrs.get(name, "unknown") for part in self.parts)
             found = {x for listed in given for x in listed.split("+")}
             attrs[name] = "+".join(sorted(found))
-        whole = xr.Dataset(variables, coords, attrs)
+        whole = with_cut_runs_marked(xr.Dataset(variables, coords, attrs))
         lone = len(labels["agent"]) == 1 and not any(part.had_agents for part in self.parts)
         return whole.squeeze("agent") if lone else whole
 

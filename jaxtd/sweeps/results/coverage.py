@@ -1,9 +1,12 @@
 """Coordinates that say which cells of a result were really run, where that is not all of them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -24,14 +27,30 @@ def coverage(
         for own, taken in zip(own_axes, own_fields, strict=True)
     ]
     if any(unused):
-        coordinates["unused_axes"] = pair_dims, np.reshape(unused, shape).tolist()
+        coordinates["unused_axes"] = _over_envs_if_needed(pair_dims, np.reshape(unused, shape))
     uneven = [d for d in axes if any(len(own.get(d, dims[d])) < len(dims[d]) for own in own_axes)]
     if uneven:
         tried = np.zeros((len(own_axes), *(len(dims[dim]) for dim in uneven)), bool)
         for mask, own in zip(tried, own_axes, strict=True):
             mask[np.ix_(*(np.isin(dims[dim], own.get(dim, dims[dim])) for dim in uneven))] = True
-        coordinates["tried"] = pair_dims + uneven, tried.reshape(*shape, *tried.shape[1:]).tolist()
+        tried = tried.reshape(*shape, *tried.shape[1:])
+        coordinates["tried"] = _over_envs_if_needed(pair_dims + uneven, tried)
     return coordinates
+
+
+def _over_envs_if_needed(dims: list[str], values: np.ndarray) -> tuple[list[str], Any]:
+    """A mean over `env` drops each coordinate along it."""
+    if dims[:2] == ["env", "agent"] and (values == values[0]).all():
+        return dims[1:], values[0].tolist()
+    return dims, values.tolist()
+
+
+def with_cut_runs_marked(dataset: "xr.Dataset") -> "xr.Dataset":
+    """Add `cut_short` if any run failed or is unfinished. A coordinate stays with each variable."""
+    short: Any = dataset.get("failed", np.False_) | ~dataset.get("finished", np.True_)
+    if short.any() and (short := short & dataset.coords.get("tried", True)).any():
+        return dataset.assign_coords(cut_short=short.variable)
+    return dataset
 
 
 def union(lists: Iterable[Sequence[Any]]) -> tuple[Any, ...]:

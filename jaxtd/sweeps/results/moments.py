@@ -26,7 +26,8 @@ def merge(a: np.ndarray, a_count: np.ndarray, b: np.ndarray, b_count: np.ndarray
     share = b_count / (a_count + b_count)
     with np.errstate(invalid="ignore"):
         gap = b[0] - a[0]
-        return np.stack([a[0] + gap * share, a[1] + b[1] + gap**2 * a_count * share])
+        mean = np.where(np.isinf(a[0]), a[0] + b[0], a[0] + gap * share)
+        return np.stack([mean, a[1] + b[1] + gap**2 * a_count * share])
 
 
 def mean_and_std(moments: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
