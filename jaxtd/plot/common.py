@@ -1,5 +1,6 @@
 """Axes and labels that the plots share."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
 def literal(value: Any) -> str:
     """Return a label that matplotlib will not read as mathematics."""
     return (f"{value:g}" if isinstance(value, float) else str(value)).replace("$", r"\$")
+
+
+def wrapped(label: str, letters: int) -> str:
+    return textwrap.fill(label, letters, break_long_words=False)
 
 
 def brief(value: float) -> str:

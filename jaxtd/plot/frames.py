@@ -1,5 +1,6 @@
 """The frames of an animation. Matplotlib draws the map once, and Pillow what changes."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,8 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from jaxtd.plot.common import ink_on
-from jaxtd.plot.grids import MOST_LABELLED_COLUMNS, grid
+from jaxtd.plot.common import brief, ink_on
+from jaxtd.plot.grids import MOST_LABELLED_COLUMNS, grid, listed
 from jaxtd.plot.layouts import Layout
 
 # Sizes are in pixels.
@@ -35,7 +36,7 @@ class Board:
     """Draws tables on one grid, with colours on a scale from `low` to `high`."""
 
     def __init__(self, plan: Layout, title: str, low: float, high: float) -> None:
-        self.plan = plan
+        self.plan = dataclasses.replace(plan, scales=())  # The margins have no room for them.
         rows, columns = plan.shape
         self.cell = max(min(WIDEST // columns, TALLEST // rows, LARGEST_CELL), 1)
         span = (low, high) if low < high else (low - 1, high + 1)
@@ -97,17 +98,20 @@ class Board:
         numbered = max(self.plan.shape) <= MOST_LABELLED_COLUMNS
         states = np.flatnonzero(np.isfinite(values) & (numbered | best.any(1)))
         for state, ink in zip(states.tolist(), ink_on(self.scale, values[states]), strict=True):
-            number = _short(values[state]) if numbered else ""
+            number = brief(values[state]) if numbered else ""
             marks = self._marks(tuple(best[state].tolist()), number)
             picture.paste(str(ink), self._corner(state), marks)
 
     def _new_marks(self, best: tuple[bool, ...], number: str) -> Image.Image:
         """Return the mask of one cell's arrows and number."""
         mask = Image.new("L", (self.cell, self.cell))
-        for action in np.flatnonzero(best):
-            mask.paste(255, mask=self.arrows[action])
-        foot = self.cell / 2, self.cell - 3
-        ImageDraw.Draw(mask).text(foot, number, 255, _font(max(self.cell // 6, 9)), anchor="ms")
+        pen, font, middle = ImageDraw.Draw(mask), _font(max(self.cell // 6, 9)), self.cell / 2
+        if self.plan.is_walked:
+            for action in np.flatnonzero(best):
+                mask.paste(255, mask=self.arrows[action])
+        else:
+            pen.text((middle, middle), listed(np.flatnonzero(best)), 255, font, anchor="mm")
+        pen.text((middle, self.cell - 3), number, 255, font, anchor="ms")
         return mask
 
 
@@ -143,10 +147,6 @@ def _arrow(down: float, right: float, cell: int) -> Image.Image:
     else:
         pen.circle((middle, middle), 0.07 * side, 255)
     return mask.reduce(SMOOTHING)
-
-
-def _short(value: float) -> str:
-    return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
 
 
 @functools.cache

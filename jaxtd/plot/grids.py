@@ -12,11 +12,11 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
 from jaxtd.plot.common import add_colorbar, brief, ink_on, literal, or_new, styled
-from jaxtd.plot.layouts import layout
+from jaxtd.plot.layouts import Layout, layout
 from jaxtd.stats.labels import without_copies
 
 WALL, CLIFF = "#404040", "#c8c8c8"
-MOST_LABELLED_COLUMNS = 16
+MOST_LABELLED_COLUMNS, MOST_TICKS = 16, 32
 MAP = "jaxtd-map"
 
 
@@ -33,13 +33,18 @@ def grid(env: Any, *, ax: Axes | None = None) -> Axes:
     down = [[(x, -0.5), (x, rows - 0.5)] for x in np.arange(columns + 1) - 0.5]
     lines = LineCollection(across + down, colors="0.6", linewidths=0.5, zorder=1.5)
     ax.add_collection(lines, autolim=False)
-    halo = [withStroke(linewidth=2, foreground="white")]
     for row, column in np.argwhere(plan.letters != ""):
         letter = literal(plan.letters[row, column])
-        ax.text(column - 0.45, row - 0.45, letter, va="top", weight="bold", path_effects=halo)
-    ax.set_yticks([])
+        ax.text(column - 0.45, row - 0.45, letter, va="top", weight="bold", **_type_for(plan))
+    ax.set(xticks=[], yticks=[])
     ax.tick_params(length=0)
-    ax.set_xticks(list(plan.panels), list(map(literal, plan.panels.values())))
+    for axis, (name, numbers) in zip((ax.yaxis, ax.xaxis), plan.scales, strict=False):
+        ticks = list(numbers)[:: -(-len(numbers) // MOST_TICKS)]
+        axis.set_ticks(ticks, [str(numbers[tick]) for tick in ticks], size="x-small")
+        axis.set_label_text(literal(name))
+    ax.xaxis.remove_overlapping_locs = False
+    ax.set_xticks(list(plan.panels), list(map(literal, plan.panels.values())), minor=True)
+    ax.tick_params("x", which="minor", length=0, pad=16 if plan.scales else 4)
     if np.any(plan.wind):
         ax.set_xticks(range(columns), [str(strength) for strength in plan.wind])
         ax.set_xlabel("upward wind")
@@ -70,6 +75,12 @@ def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> A
     rows, columns = plan.places[states].T
     down, right = 0.29 * plan.headings[actions].T
     ax = grid(plan, ax=ax)
+    if not plan.is_walked:
+        look = styled(style, ha="center", va="center", **_type_for(plan))
+        for state in np.unique(states):
+            row, column = plan.places[state]
+            ax.text(column, row, listed(actions[states == state]), **look)
+        return ax
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04}
     look = styled(style, zorder=2, edgecolor="white", linewidth=0.3, **in_cells)
     ax.quiver(columns, rows, right, down, **look)
@@ -96,7 +107,7 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
 
     The path ends at a goal, or at the first state that it comes to twice.
     """
-    model = env._own_model()
+    model = (env.problem if isinstance(env, Layout) else env)._own_model()
     table = _table(q, model.legal.shape)
     choices = np.where(model.legal & ~np.isnan(table), table, -np.inf).argmax(axis=1)
     states, seen, ended = [int(model.start.argmax())], set(), False
@@ -110,10 +121,22 @@ def greedy_path(env: Any, q: ArrayLike) -> list[int]:
     return states
 
 
+def listed(actions: np.ndarray) -> str:
+    return ",".join(map(str, actions))
+
+
+def _type_for(plan: Layout) -> dict[str, Any]:
+    """Return the style of letters that fit a cell, and can be read on any colour."""
+    small = {"size": "x-small"} if max(plan.shape) > MOST_LABELLED_COLUMNS else {}
+    return small | {"path_effects": [withStroke(linewidth=2, foreground="white")]}
+
+
 def _table(table: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
     if "feature" in getattr(table, "dims", ()):
         raise ValueError("these are weights. Turn them into values with td.features.values")
-    table = without_copies(table) if isinstance(table, xr.DataArray) else table
+    if isinstance(table, xr.DataArray):
+        own = [dim for dim in ("state", "action") if dim in table.dims]
+        table = without_copies(table).transpose(..., *own).sortby(own)
     given = np.asarray(table, float)
     if given.shape not in shapes:
         others = [dim for dim in getattr(table, "dims", ()) if dim not in ("state", "action")]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,12 @@ import numpy as np
 import jaxtd as td
 
 MOST_CELLS, MOST_PANELS = 10**6, 8
+
+
+class Scale(NamedTuple):
+    name: str
+    numbers: dict[int, int]
+    """The observed number at each row or column."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -27,8 +33,11 @@ class Layout:
     """Each action's direction, down and right."""
     places: np.ndarray
     """Each state's row and column."""
+    problem: Any
     panels: dict[float, str] = dataclasses.field(default_factory=dict)
     """What sets each panel apart, by its middle column, if there are several."""
+    scales: tuple[Scale, ...] = ()
+    """What the rows and the columns stand for, if they are parts of an observation."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +52,11 @@ class Layout:
     def headings(self) -> np.ndarray:
         """The moves, at a length of 1 or 0."""
         return self.moves / np.maximum(np.hypot(*self.moves.T), 1)[:, None]
+
+    @property
+    def is_walked(self) -> bool:
+        """Whether directions say what the actions are, as they do not in a card game."""
+        return len({tuple(move) for move in self.moves if move.any()}) > 1
 
     def values(self, table: np.ndarray) -> np.ndarray:
         """Return V or the best of Q, shaped as the grid, with NaN where the agent never acts."""
@@ -73,12 +87,12 @@ def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
             raise ValueError(f"shape is {shape}, but the map's is {env.shape}")
         letters = np.where(env.starts | env.terminals, np.asarray(env.cells).view("U1"), "")
         places = _row_by_row(env.shape)
-        return Layout(letters, env.walls, env.cliffs, env.terminals, env.wind, env.moves, places)
+        cells = letters, env.walls, env.cliffs, env.terminals
+        return Layout(*cells, env.wind, env.moves, places, env)
     if isinstance(env, td.envs.EstimatedMDP) and not np.isscalar(env.observations[0]):
         if shape is not None:
             raise ValueError("an estimate's observations give its grid, so leave out the shape")
-        places, panels = _observed_places(env.observations)
-        return dataclasses.replace(_from_model(env.model(), places), panels=panels)
+        return _from_observations(env)
     if isinstance(env, td.envs.Switching):
         raise TypeError("a Switching has no one grid: draw env.before or env.after")
     if not isinstance(env, td.Env) or shape is None:
@@ -93,22 +107,23 @@ def layout(env: Any, shape: tuple[int, int] | None = None) -> Layout:
         raise ValueError(
             f"shape must be rows and columns that hold {env.num_states:,} states, not {shape}"
         )
-    return _from_model(env.model(), _row_by_row(shape))
+    return _from_model(env, _row_by_row(shape))
 
 
 def _row_by_row(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(2, -1).T
 
 
-def _observed_places(observations: tuple[Any, ...]) -> tuple[np.ndarray, dict[float, str]]:
+def _from_observations(env: td.envs.EstimatedMDP) -> Layout:
     """The two parts with the most values are the row and column. The rest choose a panel."""
+    observations = env.observations
     flat = [[x for leaf in jax.tree.leaves(seen) for x in np.ravel(leaf)] for seen in observations]
     parts = [np.unique(part, return_inverse=True) for part in zip(*flat, strict=False)]
     numeric = [k for k, (values, _) in enumerate(parts) if values.dtype.kind in "iuf"]
     axes = sorted(sorted(numeric, key=lambda k: -len(parts[k][0]))[:2])
     if len(axes) == 2 and len(set(map(len, flat))) == 1:
         places = np.array([[row[k] for k in axes] for row in flat], int)
-        places -= places.min(0)
+        observed, places = places, places - places.min(0)
         rest = [k for k, (values, _) in enumerate(parts) if k not in axes and len(values) > 1]
         kinds = [np.zeros(len(flat)), *(parts[k][1] for k in rest)]
         _, examples, panels = np.unique(kinds, axis=1, return_index=True, return_inverse=True)
@@ -117,7 +132,12 @@ def _observed_places(observations: tuple[Any, ...]) -> tuple[np.ndarray, dict[fl
         if len(examples) <= MOST_PANELS and np.prod(places.max(0) + 1.0) <= MOST_CELLS:
             names = _part_names(observations[0])
             labels = (", ".join(f"{names[k]} = {flat[i][k]}" for k in rest) for i in examples)
-            return places, {n * (last + 2) + last / 2: x for n, x in enumerate(labels) if x}
+            titles = {n * (last + 2) + last / 2: x for n, x in enumerate(labels) if x}
+            scales = tuple(
+                Scale(names[k], dict(sorted(zip(at.tolist(), seen.tolist(), strict=True))))
+                for k, at, seen in zip(axes, places.T, observed.T, strict=True)
+            )
+            return dataclasses.replace(_from_model(env, places), panels=titles, scales=scales)
     raise TypeError(
         f"observations such as {observations[0]!r} make no grid. It takes a row and a column, "
         f"and any other parts may have {MOST_PANELS} values together"
@@ -134,9 +154,9 @@ def _part_names(observation: Any) -> list[str]:
     return [re.sub(r"^obs\['(.*?)'\]", r"\1", f"obs{name}") for name in names]
 
 
-def _from_model(model: td.Model, places: np.ndarray) -> Layout:
+def _from_model(env: td.Env, places: np.ndarray) -> Layout:
     """A cell that nothing leads to is a wall, and one where no episode goes on is an end."""
-    shape = tuple(places.max(0) + 1)
+    model, shape = env.model(), tuple(places.max(0) + 1)
     possible = model.probability > 0
 
     def cells(states: np.ndarray) -> np.ndarray:
@@ -147,14 +167,15 @@ def _from_model(model: td.Model, places: np.ndarray) -> Layout:
     starts = cells(np.flatnonzero(model.start))
     floor = starts | cells(model.next_state[possible & ~model.terminated])
     ends = cells(model.next_state[possible & model.terminated]) & ~floor
-    letters = np.select([starts, ends], ["S", "T"], "")
+    anywhere = starts.sum() > max(floor.sum() / 2, 1)  # Letters would then only hide the rest.
+    letters = np.select([starts & ~anywhere, ends], ["S", "T"], "")
     offsets = places[model.next_state] - places[:, None, None]
     # A jump, such as back to the start, says nothing of the way that an action points.
     steps = model.probability * (abs(offsets).max(-1) <= 1)
     drifts = (steps[..., None] * offsets).sum(2)[floor[*places.T]]
     moves = np.array([_usual_direction(each) for each in drifts.swapaxes(0, 1)])
     no_cliffs, no_wind = np.zeros(shape, bool), np.zeros(shape[1], int)
-    return Layout(letters, ~(floor | ends), no_cliffs, ends, no_wind, moves, places)
+    return Layout(letters, ~(floor | ends), no_cliffs, ends, no_wind, moves, places, env)
 
 
 def _usual_direction(drifts: np.ndarray) -> np.ndarray:

@@ -1,16 +1,16 @@
 """Legends beside the axes, where no later line or change of limits can run under them."""
 
-import textwrap
-
 from matplotlib.axes import Axes
 
+from jaxtd.plot.common import wrapped
 from jaxtd.plot.gaps import MISSING
 
 BESIDE = "jaxtd-legend"
 MOST_IN_FULL_SIZE, MOST_IN_A_COLUMN = 10, 30
 WIDE, WIDEST = 0.35, 0.7
 """Past these shares of the axes' room, a legend is set in smaller type, and then wrapped."""
-NARROW_LETTERS = 12
+LINE_LETTERS = (60, 45, 32, 20, 12)
+"""A legend is wrapped at the first of these that lets it fit."""
 
 
 def legend_beside(ax: Axes) -> None:
@@ -21,17 +21,17 @@ def legend_beside(ax: Axes) -> None:
     handles, labels = map(list, zip(*ordered, strict=True))
     earlier = ax.get_legend()
     room = ax.bbox.width + (_overhang(ax) if earlier and earlier.get_gid() == BESIDE else 0)
-    wrapped = [textwrap.fill(label, NARROW_LETTERS, break_long_words=False) for label in labels]
     forms = [
         (labels, None, WIDE),
         (labels, "small", WIDE),
         (labels, "x-small", WIDEST),
-        (wrapped, "x-small", WIDEST),
+        *(([wrapped(x, letters) for x in labels], "x-small", WIDEST) for letters in LINE_LETTERS),
     ]
     for texts, size, share in forms if len(labels) <= MOST_IN_FULL_SIZE else forms[2:]:
         legend = ax.legend(
             handles, texts, frameon=False, fontsize=size, loc="upper left", bbox_to_anchor=(1, 1),
             ncols=-(-len(labels) // MOST_IN_A_COLUMN),
+            handlelength=4 if len(labels) > MOST_IN_FULL_SIZE else None,  # To show the dashes.
         )  # fmt: skip
         if _overhang(ax) <= share * room:
             break

@@ -1,5 +1,6 @@
 """Plots of a sweep's results."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,14 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from jaxtd import stats
-from jaxtd.plot.common import add_colorbar, brief, ink_on, literal, or_new, styled, words
+from jaxtd.plot.common import add_colorbar, brief, ink_on, literal, or_new, styled, words, wrapped
 from jaxtd.plot.gaps import NOT_VARIED, mark_missing, mark_missing_cells, with_own_place
 from jaxtd.plot.legends import legend_beside
 from jaxtd.stats import labels
 
 MOST_LINES = 60
 MOST_LABELLED_CELLS = 150
+TICK_LETTERS = 24
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
 LINES_PER_DASH = 10
 """Matplotlib's colours repeat after this many lines."""
@@ -26,7 +28,9 @@ def bands(summary: xr.Dataset, x: str, *, ax: Axes | None = None, **style: Any) 
     `Axes.plot`; a `label` there comes before each line's own.
     """
     along = _dimension_of(summary, x)
-    others = [dim for dim in summary["mean"].dims if dim != along]
+    others = [str(dim) for dim in summary["mean"].dims if dim != along]
+    if "unused_axes" in summary.coords and along in summary["unused_axes"].dims:
+        summary = functools.reduce(with_own_place, others, summary).drop_vars("unused_axes")
     grid = summary["mean"].isel({along: 0}, drop=True).drop_vars("tried", errors="ignore")
     ran = labels.spread_over(labels.tried(summary), summary["mean"].transpose(*others, along)).any(
         -1
@@ -65,7 +69,7 @@ def _draw(ax: Axes, one: xr.Dataset, x: str, label: str, look: dict[str, Any], a
     shown = f" {label}" if label.startswith("_") else label
     look = look | {"linestyle": "", "marker": look.get("marker", "o")} if apart else look
     (line,) = ax.plot(one[x], one["mean"], label=shown, **look)
-    if apart or one[x].size == 1:
+    if apart or one["mean"].count() == 1:
         ax.vlines(one[x], one.low, one.high, color=line.get_color(), alpha=0.4)
     else:
         ax.fill_between(one[x], one.low, one.high, color=line.get_color(), alpha=0.2, linewidth=0)
@@ -113,7 +117,7 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
     others = [dim for dim in score.dims if dim not in (x, y, "run")]
     if any(score.sizes[dim] > 1 and not labels.lacks(score, dim).all() for dim in others):
         raise ValueError(f"a heat map has two dimensions; choose among {others} with .sel(...)")
-    score = score.isel(dict.fromkeys(others, 0)).sortby([y, x])
+    score = labels.without_false_numbers(score.isel(dict.fromkeys(others, 0))).sortby([y, x])
     score = score if "run" in score.dims else score.expand_dims("run")
     missing = (~(abs(score) < np.inf) & labels.tried(score)).sum("run")
     cells = xr.Dataset({"mean": score.mean("run", skipna=False), "missing": missing})
@@ -123,8 +127,9 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
     image = ax.imshow(mean.values, **styled(style, origin="lower", aspect="auto"))
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         ticks = range(0, mean.sizes[dim], 1 + mean.sizes[dim] // 13)
-        axis.set_ticks(ticks, [literal(mean[dim][tick].item()) for tick in ticks])
+        axis.set_ticks(ticks, _tick_labels(mean[dim].values[ticks].tolist()))
         axis.set_label_text(words(dim))
+    _slant_crowded_labels(ax)
     mark_missing_cells(ax, cells["missing"].values > 0)
     if mean.size <= MOST_LABELLED_CELLS and mean.sizes[x] <= 12:
         inks = ink_on(image, mean.values)
@@ -133,6 +138,20 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
             ax.text(column, row, brief(value), ha="center", va="center", size="small", c=ink)
     add_colorbar(ax, image, words(score.name))
     return ax
+
+
+def _tick_labels(values: list[Any]) -> list[str]:
+    """Give numbers three digits, if that tells them apart."""
+    short = [brief(x) if isinstance(x, float) else literal(x) for x in values]
+    texts = short if len(set(short)) == len(values) else map(literal, values)
+    return [wrapped(text, TICK_LETTERS) for text in texts]
+
+
+def _slant_crowded_labels(ax: Axes) -> None:
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    # The scale and the other axis's labels have yet to take their share of the width.
+    if max(box.width for box in boxes) * len(boxes) > 0.8 * ax.bbox.width:
+        ax.tick_params("x", labelrotation=45, labelrotation_mode="xtick")
 
 
 def _dimension_of(summary: xr.Dataset, x: str) -> str:
@@ -149,4 +168,6 @@ def _require_dims(data: xr.Dataset | xr.DataArray, *dims: str) -> None:
 
 
 def _setting(dim: Any, value: Any) -> str:
+    if value == NOT_VARIED:
+        return f"{words(dim)} {NOT_VARIED}"
     return literal(value) if isinstance(value, str) else f"{words(dim)} = {literal(value)}"

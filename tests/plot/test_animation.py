@@ -177,7 +177,9 @@ def test_what_an_observation_holds_beside_its_cell_chooses_a_panel():
     expected = [[6, 5, gap, gap, 2, 3, 4], [7, 6, 5, gap, 1, 2, 3], [8, 7, 6, gap, gap, 1, 2]]
     np.testing.assert_array_equal(-plan.values(td.exact.solve(env).q), expected)
     assert plan.moves.tolist() == [[-1, 0], [0, 1], [1, 0], [0, -1]]
-    labels = {x.get_position()[0]: x.get_text() for x in td.plot.grid(env).get_xticklabels()}
+    labels = {
+        x.get_position()[0]: x.get_text() for x in td.plot.grid(env).get_xticklabels(minor=True)
+    }
     assert labels == {1: "has_key = 0", 5: "has_key = 1"}
     with pytest.raises(ValueError, match="leave out the shape"):
         td.plot.layout(env, (1, 17))

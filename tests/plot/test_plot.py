@@ -143,3 +143,42 @@ def test_new_axes_and_no_global_settings():
 def test_mistakes_are_named(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call()
+
+
+def test_a_card_game_is_drawn_with_its_numbers_and_its_actions_by_number(ax):
+    game = td.envs.estimate("Blackjack-v1", steps=20_000)
+    plan, sums = td.plot.layout(game), np.array([seen[0] for seen in game.observations])
+    td.plot.arrows(game, np.eye(2)[1 * (sums < 17)], ax=ax)
+    hands = {tick.get_position()[1]: int(tick.get_text()) for tick in ax.get_yticklabels()}
+    written = {(hands[x.get_position()[1]], x.get_text()) for x in ax.texts if x.get_text() != "T"}
+    assert written == {(hand, str(int(hand < 17))) for hand in range(4, 22)}
+    assert [x.get_text() for x in ax.get_xticklabels()] == [str(k) for k in range(1, 11)] * 2
+    assert "S" not in plan.letters
+
+
+def test_a_path_takes_a_layout_and_reads_a_table_by_its_labels():
+    lake = td.envs.from_gymnasium("FrozenLake-v1", desc=["SF", "HG"], is_slippery=False)
+    right_then_down = np.eye(4)[[2, 1, 0, 0]]
+    q = xr.DataArray(right_then_down, {"state": range(4), "action": range(4)})
+    assert td.plot.greedy_path(td.plot.layout(lake, (2, 2)), q[::-1].T) == [0, 1, 3]
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_and_crowded_labels_stay_inside_the_figure_and_apart():
+    names = [f"{k} with optimistic initial values and decaying exploration" for k in "ABCD"]
+    score = scores(agent=names, alpha=np.linspace(0.1, 1, 12), epsilon=[0.1, 0.2, 0.3])
+    lines, cells = (Figure(layout="constrained").subplots() for _ in range(2))
+    td.plot.sensitivity(score, ax=lines)
+    td.plot.heat_map(score.isel(epsilon=0), "alpha", "agent", ax=cells)
+    for ax in lines, cells:
+        ax.figure.draw_without_rendering()
+        assert all(ax.figure.bbox.contains(*corner) for corner in ax.get_tightbbox().corners())
+    second = cells.get_xticklabels()[1]
+    assert (second.get_text(), second.get_rotation()) == ("0.182", 45)
+
+
+def test_along_agents_one_that_lacks_an_axis_is_drawn_once(ax):
+    score = scores(agent=["a", "b"], alpha=[0.1, 0.5])
+    td.plot.sensitivity(score.assign_coords(unused_axes=("agent", ["alpha", ""])), "agent", ax=ax)
+    assert legend(ax) == ["α = 0.1", "α = 0.5", "α not varied"]
+    assert [np.isfinite(x.get_ydata()).tolist() for x in ax.lines] == [[0, 1], [0, 1], [1, 0]]
