@@ -12,7 +12,7 @@ from jaxtd.agents.prediction import TD0, Prediction
 from jaxtd.agents.table import Entry
 from jaxtd.agents.traces import Traces
 from jaxtd.core import Env, Transition, Update
-from jaxtd.core.fields import require_between
+from jaxtd.core.fields import overrides, require_between
 from jaxtd.schedules import counts_visits
 
 TraceKind = Literal["accumulating", "replacing"]
@@ -40,7 +40,7 @@ class _Decaying(Bootstrapping):
         return None
 
     def init(self, env: Env, key: Array) -> Memory:
-        by_action = type(self).continuation is not _Decaying.continuation
+        by_action = overrides(self, _Decaying, "continuation")
         decay = jnp.zeros((env.num_actions,) if by_action else (), jnp.float32)
         return Memory(Traces.on(self.new_table(env)), decay)
 

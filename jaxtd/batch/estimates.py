@@ -85,9 +85,12 @@ def certainty_equivalence(
     ending[ending < 1e-12] = 0  # Shares that sum to 1 but for rounding.
     reward = np.where(targets.visited, targets.reward, initial_value).ravel()
     values, endless = state_values(Chain(moves, ending, reward), gamma)
-    for state in np.nonzero(endless[index])[0][:1]:
+    for state, batch in np.argwhere(endless[index])[:1]:
+        run, last = divmod(batch, len(index[0]) // (steps.run.max() + 1))
+        whose = "" if steps.run_names is None else f" of run {steps.run_names[run]}"
         raise NeverEnds(
-            f"the episodes' model never ends from state {steps.state_names[state]!r}. "
+            f"the model of {f'the first {last + 1}' if prefixes else 'the'} episodes{whose} never "
+            f"ends from state {steps.state_names[state]!r}. "
             "Give episodes that terminate, or gamma < 1"
         )
     return _labelled(steps, targets, values[index], prefixes)

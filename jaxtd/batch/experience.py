@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 END = -1
+OTHER_ENDINGS = ("done", "dones", "terminal", "is_terminal", "terminated", "truncated")
+"""A column with such a name says that an episode may end without terminating."""
 
 
 class Experience(NamedTuple):
@@ -39,6 +41,11 @@ def read(episodes: Any) -> Experience:
         raise TypeError(f"episodes: rewards must be numbers, not {frame['reward'].dtype}")
     if "terminated" in frame:
         _refuse(frame, ~frame["terminated"].isin([0, 1]), "has a `terminated` that is no boolean")
+    elif others := [name for name in frame if str(name).strip().lower() in OTHER_ENDINGS]:
+        raise ValueError(
+            f"episodes: there is a column {others[0]!r}, but no 'terminated'. Add that, true where "
+            f"an episode reached a terminal state. If all did, you may drop {others[0]!r} instead"
+        )
 
     run, run_names = pd.factorize(frame["run"]) if "run" in frame else (np.zeros(len(frame)), None)
     group = frame.groupby([run, pd.factorize(frame["episode"])[0]], sort=False).ngroup().to_numpy()
@@ -55,15 +62,35 @@ def read(episodes: Any) -> Experience:
     cut = last & ~terminated
     given = frame.get("next_state", pd.Series(None, frame.index, object))
     _refuse(frame, cut & given.isna(), "ends its episode unterminated, so it needs a next_state")
-    seen = pd.concat([frame["state"], given[cut]]) if cut.any() else frame["state"]
-    names = pd.Index(seen.unique(), tupleize_cols=False)
+    if given.dtype.kind == "f" and frame["state"].dtype.kind != "f":
+        rounded = "has a next_state too large for a float. Read that column with dtype='Int64'"
+        _refuse(frame, ~terminated & (given.abs() > 2**53), rounded)
+    # Joined as they are, columns of different types would round whole numbers to float64.
+    seen = _distinct(frame["state"]) + _distinct(given[cut])
+    names = pd.Index(list(dict.fromkeys(seen)), object, tupleize_cols=False)
     with contextlib.suppress(TypeError):  # Names of mixed types stay in order of appearance.
         names = names.sort_values()
-    state, stated_next = names.get_indexer(frame["state"]), names.get_indexer(given)
+    state, stated_next = (_numbered(column, names) for column in (frame["state"], given))
     next_state = np.select([terminated, cut], [END, stated_next], np.roll(state, -1))
     broken = ~last & given.notna() & (stated_next != next_state)
-    _refuse(frame, broken, "has a next_state that is not the state of the following step")
+    for row in np.flatnonzero(broken)[:1]:
+        pair = given.tolist()[row], frame["state"].tolist()[row + 1]
+        what = "has a next_state, {!r}, that is not the state of the following step, {!r}"
+        _refuse(frame, broken, what.format(*pair))
     return Experience(run, episode, state, reward, next_state, last, names, run_names)
+
+
+def _distinct(states: pd.Series) -> list[Any]:
+    try:
+        return states.unique().tolist()
+    except TypeError as error:
+        raise TypeError(f"episodes: a state must be a number, word or tuple: {error}") from None
+
+
+def _numbered(states: pd.Series, names: pd.Index) -> np.ndarray:
+    """Return each state's place among the names, or −1."""
+    codes, distinct = pd.factorize(states)
+    return np.append(names.get_indexer(distinct.astype(object)), -1)[codes]
 
 
 def _refuse(frame: pd.DataFrame, wrong: Any, what: str) -> None:

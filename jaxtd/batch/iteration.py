@@ -57,7 +57,8 @@ def converge(
                 raise NotConverged("batch updating diverged. Give the optimizer a smaller step")
     raise NotConverged(
         f"batch updating has not converged after {max_iterations:,} iterations: a mean error of "
-        f"{error.max():.3g} remains. Change the optimizer, or raise max_iterations or tolerance"
+        f"{error.max():.3g} remains. Change the optimizer, or raise max_iterations or tolerance. "
+        "If no episode terminates, there may be no answer unless gamma < 1"
     )
 
 

@@ -170,7 +170,7 @@ class UsersMeasure(NamedTuple):
         value = self.function(point.episode())
         try:
             return jnp.asarray(value).astype(jnp.float32)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(
                 f"record: {self.name} must return a number or one array: {error}"
             ) from None

@@ -163,3 +163,30 @@ def frame(**columns):
 def test_bad_input(episodes, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         td0(episodes, **options)
+
+
+@pytest.mark.parametrize("name", ["done", "truncated", "Terminated "])
+def test_a_log_that_may_hold_unterminated_episodes_must_say_which(name):
+    log = pd.DataFrame({"episode": [0], "state": ["A"], "reward": [0], name: [False]})
+    with pytest.raises(ValueError, match=f"{name!r}, but no 'terminated'"):
+        td.batch.td0(log)
+
+
+def test_states_of_64_bits_stay_apart_or_are_refused():
+    ids = 2**60 + np.arange(3)
+    log = pd.DataFrame({"episode": range(3), "state": ids, "reward": [1, 5, 0]})
+    log = log.assign(terminated=[True, True, False], next_state=np.uint64(ids[::-1]))
+    values = td.batch.td0(log)
+    assert (values.state.values.tolist(), values.values.tolist()) == (ids.tolist(), [1, 5, 1])
+    with pytest.raises(ValueError, match="too large for a float"):
+        td.batch.td0(log.astype({"next_state": float}))
+
+
+def test_refusals_show_the_values_at_fault():
+    log = pd.DataFrame({"episode": 0, "state": [0, 1], "reward": 0, "next_state": ["1", "END"]})
+    with pytest.raises(ValueError, match=r"next_state, '1', that .* step, 1$"):
+        td.batch.td0(log)
+    with pytest.raises(TypeError, match="number, word or tuple"):
+        td.batch.td0([[[0, 1], 1]])
+    with pytest.raises(td.exact.NeverEnds, match=r"the first 1 episodes never ends from state 7\."):
+        td.batch.certainty_equivalence([[7, 1, 7], [7, 0]], prefixes=True)

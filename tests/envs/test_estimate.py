@@ -315,6 +315,46 @@ def test_masked_actions_are_never_tried_and_stay_illegal(game):
     assert td.exact.solve(env).start_value == 5
 
 
+class TwoDials(gymnasium.Env):
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, sizes, mask):
+        self.action_space, self.info = spaces.MultiDiscrete(sizes), {"action_mask": mask}
+
+    def reset(self, seed=None, options=None):
+        return 0, self.info
+
+    def step(self, action):
+        return 0, 10 * action[0] + action[1], True, False, self.info
+
+
+@pytest.mark.parametrize(
+    ("sizes", "mask", "rewards"),
+    [
+        ([2, 2], (np.int8([1, 0]), np.int8([1, 1])), [0, 1]),
+        ([2, 2], np.array([[1, 0], [1, 1]]), [0, 10, 11]),
+        ([2, 3], [False, True, True, False, True], [10, 12]),
+        ([2, 3], [0, 1, 1, 0, 1, 0], [1, 2, 11]),
+    ],
+)
+def test_a_mask_may_be_given_for_each_part_of_an_action(sizes, mask, rewards):
+    q = np.asarray(td.exact.solve(estimate(TwoDials(sizes, mask), steps=300)).q)
+    assert q[~np.isnan(q)].tolist() == rewards
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        ([1, 0, 1, 1], "a tuple of masks"),
+        ([[-np.inf, 0], [0, 0]], "only 1 or True"),
+        (([1], [1, 1, 0, 1]), "needs 4 flags"),
+    ],
+)
+def test_a_mask_that_could_be_misread_is_refused(mask, words):
+    with pytest.raises(ValueError, match=words):
+        estimate(TwoDials([2, 2], mask), steps=300)
+
+
 def test_a_seed_decides_the_table_whatever_the_environment_draws_from():
     def move(state, action, rng):
         draws = rng.random(), random.random(), np.random.random(), game.action_space.sample()

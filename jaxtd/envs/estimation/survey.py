@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxtd.envs.estimation.endings import Endings
+from jaxtd.envs.estimation.masks import legal_flags, mask_reader
 from jaxtd.envs.estimation.routes import routes
 from jaxtd.envs.estimation.spaces import actions_of, is_discrete, key_of
 from jaxtd.envs.estimation.tally import Outcome, Tally
@@ -46,7 +47,7 @@ class Survey:
         """By state and action. It is infinite where the action is illegal."""
         self.taken = self.latest_find = 0
 
-        self._read_mask = _mask_reader(env, masks)
+        self._read_mask = mask_reader(env, masks)
         self._masks: list[Any] = []
         self._num_pairs = 0
         self._costs: list[list[float]] = []
@@ -220,13 +221,13 @@ class Survey:
                 f"{where} was {self._masks[state]} and is now {mask}. Give a mask at each reset "
                 "and step, and put what decides it in the observation, or pass masks=False"
             )
-        if mask is not None and (len(mask) != len(self.actions) or not any(mask)):
+        try:
+            self._allow(state, legal_flags(mask, self.env.action_space, len(self.actions)))
+        except ValueError as error:
             raise ValueError(
-                f"{where} is {mask}. It needs {len(self.actions)} flags, and one must be set "
-                "unless the episode has ended. To allow every action, pass masks=False"
-            )
+                f"{where} is {mask}. {error}. To allow every action, pass masks=False"
+            ) from None
         self._masks[state] = mask
-        self._allow(state, mask or [True] * len(self.actions))
         self._num_pairs += self.tries[state].count(0)
         if self._num_pairs > self.steps:
             raise ValueError(
@@ -239,20 +240,3 @@ class Survey:
 
     def describe(self, state: int, action: int) -> str:
         return f"action {self.actions[action]!r} at {self.observations[state]!r}"
-
-
-def _mask_reader(env: Any, masks: bool) -> Callable[[Any, Any], list[Any] | None]:
-    """Return what finds a mask where Gymnasium, RLlib or Stable-Baselines3 would look."""
-    if not masks:
-        return lambda observation, info: None
-    method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-
-    def read(observation: Any, info: Any) -> list[Any] | None:
-        mask = info.get("action_mask") if info else None
-        if mask is None and isinstance(observation, dict):
-            mask = observation.get("action_mask")
-        if mask is None and method:
-            mask = method()
-        return None if mask is None else np.asarray(mask, bool).ravel().tolist()
-
-    return read
