@@ -65,11 +65,7 @@ def read(episodes: Any) -> Experience:
     if given.dtype.kind == "f" and frame["state"].dtype.kind != "f":
         rounded = "has a next_state too large for a float. Read that column with dtype='Int64'"
         _refuse(frame, ~terminated & (given.abs() > 2**53), rounded)
-    # Joined as they are, columns of different types would round whole numbers to float64.
-    seen = _distinct(frame["state"]) + _distinct(given[cut])
-    names = pd.Index(list(dict.fromkeys(seen)), object, tupleize_cols=False)
-    with contextlib.suppress(TypeError):  # Names of mixed types stay in order of appearance.
-        names = names.sort_values()
+    names = _state_names(frame["state"], given[cut])
     state, stated_next = (_numbered(column, names) for column in (frame["state"], given))
     next_state = np.select([terminated, cut], [END, stated_next], np.roll(state, -1))
     broken = ~last & given.notna() & (stated_next != next_state)
@@ -80,17 +76,23 @@ def read(episodes: Any) -> Experience:
     return Experience(run, episode, state, reward, next_state, last, names, run_names)
 
 
-def _distinct(states: pd.Series) -> list[Any]:
+def _state_names(left: pd.Series, last: pd.Series) -> pd.Index:
+    """Return the states, in their column's own type and order if the `last` ones share it."""
+    if len(last) and last.dtype != left.dtype:  # Else whole numbers could be rounded to floats.
+        left, last = left.astype(object), last.astype(object)
+    seen = pd.concat([left, last]) if len(last) else left
     try:
-        return states.unique().tolist()
+        names = pd.Index(seen.unique(), seen.dtype, tupleize_cols=False)
     except TypeError as error:
         raise TypeError(f"episodes: a state must be a number, word or tuple: {error}") from None
+    with contextlib.suppress(TypeError):  # Names of mixed types stay in order of appearance.
+        names = names.sort_values()
+    return names
 
 
 def _numbered(states: pd.Series, names: pd.Index) -> np.ndarray:
     """Return each state's place among the names, or −1."""
-    codes, distinct = pd.factorize(states)
-    return np.append(names.get_indexer(distinct.astype(object)), -1)[codes]
+    return names.get_indexer(states if states.dtype == names.dtype else states.astype(object))
 
 
 def _refuse(frame: pd.DataFrame, wrong: Any, what: str) -> None:

@@ -109,16 +109,20 @@ class CudaBatch:
     def __init__(self, engine: CudaEngine, rows: CardRows, inputs: Any) -> None:
         self._engine, self._rows, self._inputs = engine, rows, inputs
         self._queue, self._ticks = np.arange(0), FIRST_TICKS
+        self._were_few = False
 
     def advance(self, shared: Any) -> bool:
         if not len(self._queue):
             # What suited the last few runs would be far too long for all of them.
             self._queue, self._ticks = np.arange(self._rows.count, dtype=np.int32), FIRST_TICKS
         self._rows.share(shared)
-        if len(self._queue) <= STRAGGLERS and self._rows.count >= CROWD:
+        few = len(self._queue) <= STRAGGLERS and self._rows.count >= CROWD
+        # Copying them pays only if they go on, so they first get a slice to themselves.
+        if few and self._were_few:
             self._step_on_cpu(shared)
         else:
             self._step_on_card()
+        self._were_few = few
         return bool(len(self._queue))
 
     def _step_on_card(self) -> None:
@@ -134,12 +138,12 @@ class CudaBatch:
     def _step_on_cpu(self, shared: Any) -> None:
         rows, queue = self._rows, self._queue
         inputs = jax.tree.map(lambda leaf: np.asarray(leaf)[queue], self._inputs)
-        state = jax.tree.map(lambda leaf: leaf.take(queue), rows.state())
+        state = jax.tree.map(lambda leaf: leaf.read_rows(queue), rows.state())
         batch = self._engine.spare.batch(shared, inputs, state)
         deadline = time.perf_counter() + LENT_SECONDS
         while batch.advance(shared) and time.perf_counter() < deadline:
             pass
-        jax.tree.map(lambda leaf, taken: leaf.put(queue, taken), rows.state(), batch.state())
+        jax.tree.map(lambda leaf, taken: leaf.write_rows(queue, taken), rows.state(), batch.state())
         self._queue = rows.run(queue, ticks=0)
 
     def state(self) -> Any:

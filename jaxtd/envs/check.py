@@ -10,6 +10,7 @@ from jaxtd.core.fields import overrides, require_count
 from jaxtd.core.grids import grids_in, substitute
 from jaxtd.core.tracing import afresh
 from jaxtd.envs.explorer import BATCH, Explorer
+from jaxtd.envs.finite import FiniteEnv
 from jaxtd.envs.model_check import check_model
 from jaxtd.features import Active, Features
 from jaxtd.runs.blueprint import Blueprint, split
@@ -51,6 +52,8 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
 def _check_steps(env: Env, rng: np.random.Generator, rounds: int) -> None:
     with afresh():
         explorer = Explorer(env, rng)
+        if isinstance(env, FiniteEnv) and not env._change_since_model():
+            env.model()  # It names a wrong probability, which a step shows only as NaN.
         samples = explorer.explore(rounds)
         if env._change_since_model():
             return  # Nothing will use that model.

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxtd.core import Env, Step
 from jaxtd.core.grids import grids_in
-from jaxtd.core.model import Model, checked_model
+from jaxtd.core.model import TOLERANCE, Model, checked_model
 from jaxtd.core.tracing import afresh, with_jax_arrays
 from jaxtd.runs.tabulation import tabulate
 
@@ -37,10 +37,21 @@ class FiniteEnv(Env):
 
     def reset(self, key: Array) -> Array:
         start = jnp.asarray(self.start())
-        return _draw(start, key) if start.ndim else start
+        if not start.ndim:
+            return start
+        state = _draw(start, key)
+        return jnp.where(_is_distribution(start), state, -1) if self._doubts("start") else state
 
     def step(self, state: Array, action: Array, key: Array) -> Step:
-        return self.transition(state, action, self._outcome(state, action, key))
+        step = self.transition(state, action, self._outcome(state, action, key))
+        if not (self._doubts("probabilities") and isinstance(step, Step)):
+            return step
+        sound = _is_distribution(self.probabilities(state, action))
+        return step._replace(reward=jnp.where(sound, step.reward, jnp.nan))
+
+    def _doubts(self, method: str) -> bool:
+        """Return whether a run must check a method's probabilities. Ours rest on checked fields."""
+        return not getattr(type(self), method).__module__.startswith("jaxtd.")
 
     def _outcome(self, state: Array, action: Array, key: Array) -> Array:
         return _draw(self.probabilities(state, action), key)
@@ -71,6 +82,13 @@ def _outcome_lists(env: FiniteEnv) -> tuple[Array, ...]:
         return *lists, jnp.asarray(env.legal_actions(state), bool)
 
     return jax.vmap(describe)(jnp.arange(env.num_states, dtype=jnp.int32))
+
+
+def _is_distribution(probabilities: Any) -> Array:
+    chances = jnp.asarray(probabilities, jnp.float32)
+    # Each term of a float32 sum may add its own rounding.
+    margin = TOLERANCE + len(chances) * 2.0**-24
+    return (chances.min() >= -TOLERANCE) & (abs(chances.sum() - 1) <= margin)
 
 
 def _draw(probabilities: Any, key: Array) -> Array:

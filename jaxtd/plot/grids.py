@@ -76,7 +76,7 @@ def arrows(env: Any, q: ArrayLike, *, ax: Axes | None = None, **style: Any) -> A
     down, right = 0.29 * plan.headings[actions].T
     ax = grid(plan, ax=ax)
     if not plan.is_walked:
-        look = styled(style, ha="center", va="center", **_type_for(plan))
+        look = {"ha": "center", "va": "center", "color": style.get("color"), **_type_for(plan)}
         for state in np.unique(states):
             row, column = plan.places[state]
             ax.text(column, row, listed(actions[states == state]), **look)

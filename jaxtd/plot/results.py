@@ -117,7 +117,7 @@ def heat_map(score: xr.DataArray, x: str, y: str, *, ax: Axes | None = None, **s
     others = [dim for dim in score.dims if dim not in (x, y, "run")]
     if any(score.sizes[dim] > 1 and not labels.lacks(score, dim).all() for dim in others):
         raise ValueError(f"a heat map has two dimensions; choose among {others} with .sel(...)")
-    score = labels.without_false_numbers(score.isel(dict.fromkeys(others, 0))).sortby([y, x])
+    score = labels.only_where_tried(score.isel(dict.fromkeys(others, 0))).sortby([y, x])
     score = score if "run" in score.dims else score.expand_dims("run")
     missing = (~(abs(score) < np.inf) & labels.tried(score)).sum("run")
     cells = xr.Dataset({"mean": score.mean("run", skipna=False), "missing": missing})

@@ -40,8 +40,14 @@ _CAUSES = {
     Fault.ILLEGAL_ACTION: "the agent chose an action that is illegal or out of range",
     Fault.NON_FINITE_VALUE: "a value in the agent's table is not finite",
     Fault.NO_LEGAL_ACTION: "a state that is not terminal has no legal action",
-    Fault.STATE_OUT_OF_RANGE: "a state's index is out of range: it must be below num_states",
-    Fault.NON_FINITE_REWARD: "the environment gave a reward that is not finite",
+    Fault.STATE_OUT_OF_RANGE: (
+        "a state's index is out of range: it must be below num_states (or a FiniteEnv's start "
+        "probabilities are negative or do not sum to 1)"
+    ),
+    Fault.NON_FINITE_REWARD: (
+        "the environment gave a reward that is not finite (or a FiniteEnv's probabilities are "
+        "negative or do not sum to 1)"
+    ),
     Fault.REWARD_OVERFLOW: "a sum of rewards overflowed, and is not finite. Scale the rewards down",
     Fault.OUT_OF_STEPS: (
         f"the run reached {MAX_STEPS:,} steps, the most one can take, with episodes to go"

@@ -11,10 +11,10 @@ from scipy import special
 from jaxtd.stats.labels import (
     configurations,
     listing,
+    only_where_tried,
     require_distinct_runs,
     spread_over,
     tried,
-    without_false_numbers,
 )
 
 VALUES_AT_ONCE = 2**18
@@ -155,7 +155,7 @@ def runs_first(data: Any) -> xr.DataArray:
     if data.dtype.kind not in "biuf":
         raise TypeError(f"data must hold numbers, not {data.dtype}")
     require_distinct_runs(data)
-    return without_false_numbers(data).transpose("run", ...)
+    return only_where_tried(data).transpose("run", ...)
 
 
 def require_level(name: str, value: Any) -> None:
@@ -187,8 +187,7 @@ def _summarise(data: xr.DataArray) -> tuple[Summary, dict[str, Any]]:
     warnings.warn(
         f"{data.name or 'data'} is NaN or infinite in {lacking.sum():,} of {len(data):,} runs. "
         f"No run is left out, so there is no interval where that happens: {places(missing)}"
-        + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else "")
-        + (". A run that is `cut_short` counts as NaN" if "cut_short" in data.coords else ""),
+        + (". Under a step budget, use td.stats.curve" if "episode" in data.dims else ""),
         RuntimeWarning,
         stacklevel=3,
     )

@@ -7,9 +7,6 @@ import numpy as np
 import xarray as xr
 
 MOST_LISTED = 8
-MARKS = ("tried", "missing", "cut_short")
-SAFE_IF_CUT_SHORT = ("failed", "failure", "finished", "mean_return", "total_reward", "final_")
-"""These tell of such a run, or are NaN for it. A number there is one that the user put in."""
 
 
 def tried(data: xr.DataArray | xr.Dataset) -> xr.DataArray:
@@ -21,19 +18,11 @@ def tried(data: xr.DataArray | xr.Dataset) -> xr.DataArray:
     )
 
 
-def without_false_numbers(data: xr.DataArray) -> xr.DataArray:
-    """Put NaN where a setting was not run, and for a whole run's score if it was cut short.
-
-    xarray's sums and means skip NaN, which gives both a number.
-    """
-    real = tried(data)
-    pointwise = bool({"episode", "step"} & {*data.coords})
-    if "cut_short" in data.coords and not (
-        pointwise or str(data.name).startswith(SAFE_IF_CUT_SHORT)
-    ):
-        real = real & ~data.coords["cut_short"].reset_coords(drop=True)
+def only_where_tried(data: xr.DataArray) -> xr.DataArray:
+    """Put back the NaN of a setting that was not run, which a sum over episodes makes 0."""
+    ran = tried(data)
     # A large curve that is NaN there already is not copied.
-    return data if real.all() or (real | data.isnull()).all() else data.where(real)
+    return data if ran.all() or (ran | data.isnull()).all() else data.where(ran)
 
 
 def lacks(data: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.DataArray:
@@ -80,7 +69,7 @@ def configurations(grid: xr.DataArray, dim: Hashable) -> list[str]:
     """Return the coordinates along a dimension that only counts them, as `vary_together` makes."""
     along = [str(name) for name, x in grid.coords.items() if x.dims == (dim,) and name != dim]
     counts = dim not in ("agent", "env") and grid[dim].dtype.kind == "i"
-    return [name for name in along if counts and name not in MARKS]
+    return [name for name in along if counts and name not in ("tried", "missing")]
 
 
 def describe(grid: xr.DataArray, setting: Mapping[str, Any]) -> str:

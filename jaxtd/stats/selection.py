@@ -37,7 +37,7 @@ class Best:
 
     def select[Data: (xr.DataArray, xr.Dataset)](self, data: Data) -> Data:
         """Return a sweep's data at this setting, less the axes that only other agents varied."""
-        if self._agent is not None and "agent" in data.dims:
+        if self._agent in data.indexes.get("agent", ()):
             data = data.sel(agent=self._agent)
         return labels.without_copies(data.sel(self.setting))
 
@@ -67,7 +67,10 @@ def best(data: Any, confidence: float = 0.95, *, maximize: bool = True) -> Best:
     require_level("confidence", confidence)
     data = runs_first(data)
     if within_run := set(WITHIN_A_RUN).intersection(data.dims):
-        raise ValueError(f"best needs one number per run: first reduce over {sorted(within_run)}")
+        raise ValueError(
+            f"best needs one number per run: first reduce over {sorted(within_run)}. If runs may "
+            "have failed, do so with skipna=False, or they are scored on the part before that"
+        )
     sign = 1 if maximize else -1
     scores = sign * data.values.astype(np.float64).reshape(len(data), -1)
     grid = data.isel(run=0, drop=True)

@@ -182,6 +182,13 @@ def test_states_of_64_bits_stay_apart_or_are_refused():
         td.batch.td0(log.astype({"next_state": float}))
 
 
+def test_states_keep_their_columns_type_and_order():
+    levels = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    log = pd.DataFrame({"episode": [0, 1], "state": levels, "reward": [1, 2]})
+    assert td0(log).values.tolist() == [1, 2]
+    assert td0(log.assign(state=np.float32([0.1, 0.2]))).sel(state=0.1) == 1
+
+
 def test_refusals_show_the_values_at_fault():
     log = pd.DataFrame({"episode": 0, "state": [0, 1], "reward": 0, "next_state": ["1", "END"]})
     with pytest.raises(ValueError, match=r"next_state, '1', that .* step, 1$"):

@@ -43,7 +43,7 @@ MISTAKES = {
     "NumPy was given": altered("reward", lambda env, s: np.ones(LENGTH)[s]),
     "Use jax.random": altered("reward", lambda env, s: np.random.rand()),
     "state 55, action ., gives the reward inf": altered("reward", lambda env, s: 1 / (s - 55)),
-    "no legal action in state 50": {"legal_actions": lambda self, s: jnp.full(2, s != 50)},
+    "state 50 has no legal action": {"legal_actions": lambda self, s: jnp.full(2, s != 50)},
     "must return td.Step": {"step": lambda self, s, action, key: (s, 0.0, False)},
     "state 40, .* pays -2 on average, not -1": (
         altered("reward", lambda env, s: -1.0 - (s == 40)) | with_model(lambda model: model)

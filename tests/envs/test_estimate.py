@@ -325,7 +325,7 @@ class TwoDials(gymnasium.Env):
         return 0, self.info
 
     def step(self, action):
-        return 0, 10 * action[0] + action[1], True, False, self.info
+        return 0, 10 * action[0] + action[1:].sum(), True, False, self.info
 
 
 @pytest.mark.parametrize(
@@ -334,7 +334,9 @@ class TwoDials(gymnasium.Env):
         ([2, 2], (np.int8([1, 0]), np.int8([1, 1])), [0, 1]),
         ([2, 2], np.array([[1, 0], [1, 1]]), [0, 10, 11]),
         ([2, 3], [False, True, True, False, True], [10, 12]),
+        ([2, 3], [[0, 1], [1, 0, 1]], [10, 12]),
         ([2, 3], [0, 1, 1, 0, 1, 0], [1, 2, 11]),
+        ([4], ((1, 0), (1, 1)), [0, 20, 30]),
     ],
 )
 def test_a_mask_may_be_given_for_each_part_of_an_action(sizes, mask, rewards):

@@ -52,3 +52,29 @@ def test_a_gridworld_may_start_in_one_state_of_its_own():
 
     assert td.exact.solve(Corner()).start_value == -3
     assert td.replay(Corner(), SARSA, steps=1).state.item() == 11
+
+
+class Coin(td.envs.FiniteEnv):
+    heads: float = 0.5
+    tails: float = 0.5
+    first: float = 0.5
+    num_states, num_actions = 2, 1
+
+    def start(self):
+        return [self.first, 0.5]
+
+    def probabilities(self, state, action):
+        return [self.heads, self.tails]
+
+    def transition(self, state, action, outcome):
+        return td.Step(state, outcome, True)
+
+
+def test_a_run_fails_on_probabilities_that_are_no_distribution():
+    chances = {"heads": [0.3, 0.9, -0.2, 0.5], "tails": [0.7, 0.5, 1.2, 0.5]}
+    coins = td.vary_together("coin", first=[0.5, 0.5, 0.5, 1], **chances)
+    call = Coin(**coins), td.TD0(alpha=0.1)
+    assert td.sweep(*call, episodes=3, on_failure="mark").failed.values.T.tolist() == [[0, 1, 1, 1]]
+    for coin in Coin(heads=0.9), Coin(first=0.1):
+        with pytest.raises(td.SweepError, match="do not sum to 1"):
+            td.sweep(coin, call[1], episodes=3)

@@ -95,7 +95,7 @@ def test_a_lookup_needs_only_what_leaves_an_earlier_branch():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32"])
-@pytest.mark.parametrize("n", [2, 40, 118])
+@pytest.mark.parametrize("n", [2, 40, 118])  # JAX 0.11 needs the size to fit the index's type.
 def test_a_remainder_is_an_index_that_needs_no_check(dtype, n):
     def step(i, state):
         table, x = state

@@ -97,18 +97,12 @@ def test_a_sum_over_episodes_gives_no_score_to_what_was_not_run():
     np.testing.assert_array_equal(td.stats.compare(*area)["mean"], [np.nan, 0, np.nan])
 
 
-def test_a_failed_run_has_no_score_unless_the_user_gives_it_one(tmp_path):
-    env, call = Conveyor(reward=td.vary([-1, -3e38])), {"episodes": 2, "on_failure": "mark"}
-    parts = [td.sweep(env, td.TD0(alpha=0.5), runs=x, **call) for x in ([0, 1], [2, 3])]
-    td.save(td.combine(parts), tmp_path / "marked.nc")
-    for ds in parts[0], td.load(tmp_path / "marked.nc"):
-        assert td.stats.best(ds.episode_return.sum("episode")).observed == -6
-        assert td.stats.best(ds.steps, maximize=False).observed == 6
-        with pytest.warns(RuntimeWarning, match="cut_short"):
-            assert td.stats.mean_interval(ds.steps)["mean"].isnull().values.tolist() == [0, 1]
-        assert td.stats.mean_interval(ds.failed)["mean"].values.tolist() == [0, 1]
-        assert td.stats.mean_interval(ds.mean_return.fillna(-9))["mean"].values.tolist() == [-3, -9]
-    assert "cut_short" not in td.sweep(Conveyor(), td.TD0(alpha=0.5), **call).coords
+def test_the_manuals_ways_to_score_a_failed_run():
+    env = Conveyor(reward=td.vary([-1, -3e38]))
+    ds = td.sweep(env, td.TD0(alpha=0.5), episodes=2, runs=4, on_failure="mark")
+    assert td.stats.best(ds.episode_return.sum("episode", skipna=False)).observed == -6
+    assert td.stats.best(ds.steps.where(~ds.failed), maximize=False).observed == 6
+    assert td.stats.mean_interval(ds.mean_return.fillna(-9))["mean"].values.tolist() == [-3, -9]
 
 
 def test_the_best_of_one_agent_selects_that_agent():

@@ -71,6 +71,12 @@ def test_parts_add_up_to_the_whole(case, way, tmp_path):
         xr.testing.assert_identical(joined, whole)
 
 
+def test_a_part_that_marks_failures_joins_one_that_had_none():
+    safe, marked = sweep(episodes=12, runs=[0, 1]), {"episodes": 12, "on_failure": "mark"}
+    joined = td.combine([safe, sweep(runs=[2], **marked)])
+    xr.testing.assert_equal(joined, sweep(runs=3, **marked))
+
+
 def test_selections_go_back_together():
     whole = sweep(episodes=12)
     assert td.combine([whole.sel(alpha=0.5), whole.sel(alpha=[0.1])]).identical(whole)

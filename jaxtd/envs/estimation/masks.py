@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 
@@ -19,7 +20,7 @@ def mask_reader(env: Any, masks: bool) -> Callable[[Any, Any], Any]:
             mask = observation.get("action_mask")
         if mask is None and method:
             mask = method()
-        if isinstance(mask, tuple):
+        if isinstance(mask, tuple | list):
             return tuple(np.asarray(part).tolist() for part in mask)
         return np.asarray(mask).tolist()
 
@@ -30,22 +31,27 @@ def legal_flags(mask: Any, space: Any, count: int) -> list[bool]:
     """Return a flag for each of a space's `count` actions, or raise with what the mask needs."""
     if mask is None:
         return [True] * count
-    sizes = _sizes_of_parts(space)
-    by_part = isinstance(mask, tuple) and all(isinstance(part, list) for part in mask)
-    parts = [np.ravel(part) for part in (mask if by_part else [mask])]
-    if not all(np.isin(part, [0, 1]).all() for part in parts):
+    flags, sizes = np.array(jax.tree.leaves(mask)), _sizes_of_parts(space)
+    if not np.isin(flags, [0, 1]).all():
         raise ValueError("It must hold only 1 or True for legal actions, and 0 or False")
-    if len(sizes) > 1 and not by_part and np.shape(mask) == (sum(sizes),):
-        if sum(sizes) == count:
-            raise ValueError(
-                "That may be a flag for each action or for each value of each part. Give an array "
-                f"shaped {tuple(sizes)} for the first, or a tuple of masks for the second"
-            )
-        parts = np.split(parts[0], np.cumsum(sizes[:-1]))
-    legal = np.ravel(functools.reduce(np.multiply.outer, parts))
-    if [*map(len, parts)] not in ([count], sizes) or not legal.any():
+    if len(sizes) > 1 and len(flags) == sum(sizes) and _is_by_part(mask, sizes, count):
+        parts = np.split(flags, np.cumsum(sizes[:-1]))
+        flags = functools.reduce(np.multiply.outer, parts).ravel()
+    if len(flags) != count or not flags.any():
         raise ValueError(f"It needs {count} flags, and one must be set until the episode ends")
-    return legal.astype(bool).tolist()
+    return flags.astype(bool).tolist()
+
+
+def _is_by_part(mask: Any, sizes: list[int], count: int) -> bool:
+    """Judge a mask that has a flag for each value of each part, and maybe so for each action."""
+    if np.isscalar(mask[0]) and sum(sizes) == count:
+        raise ValueError(
+            "That may be a flag for each action or for each value of each part. Give an array "
+            f"shaped {tuple(sizes)} for the first, or a tuple of masks for the second"
+        )
+    if np.isscalar(mask[0]):
+        return True
+    return isinstance(mask, tuple) and [*map(np.size, mask)] == sizes
 
 
 def _sizes_of_parts(space: Any) -> list[int]:

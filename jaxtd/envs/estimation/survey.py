@@ -216,17 +216,20 @@ class Survey:
         if mask == self._masks[state]:
             return
         where = f"{self.name}'s action mask at {self.observations[state]!r}"
-        if self._masks[state] is not _UNREAD:
-            raise ValueError(
-                f"{where} was {self._masks[state]} and is now {mask}. Give a mask at each reset "
-                "and step, and put what decides it in the observation, or pass masks=False"
-            )
         try:
-            self._allow(state, legal_flags(mask, self.env.action_space, len(self.actions)))
+            legal = legal_flags(mask, self.env.action_space, len(self.actions))
         except ValueError as error:
             raise ValueError(
                 f"{where} is {mask}. {error}. To allow every action, pass masks=False"
             ) from None
+        if self._masks[state] is not _UNREAD:
+            if legal == [tries < math.inf for tries in self.tries[state]]:
+                return
+            raise ValueError(
+                f"{where} was {self._masks[state]} and is now {mask}. Give a mask at each reset "
+                "and step, and put what decides it in the observation, or pass masks=False"
+            )
+        self._allow(state, legal)
         self._masks[state] = mask
         self._num_pairs += self.tries[state].count(0)
         if self._num_pairs > self.steps:

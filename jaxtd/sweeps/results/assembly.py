@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxtd.runs.faults import Fault
-from jaxtd.sweeps.results.coverage import with_cut_runs_marked
 from jaxtd.sweeps.results.curves import Arrays, blank, by_run, curves_for, pad
 from jaxtd.sweeps.results.pieces import Kind, Piece
 from jaxtd.sweeps.results.schema import Schema, cut_blocks
@@ -63,7 +62,7 @@ class Results:
             shape = [sizes[dim] for dim in dims]
             padded = pad(values, (len(values), *shape))
             variables[name] = (*schema.dims, *dims), padded.reshape(grid + shape)
-        return with_cut_runs_marked(xr.Dataset(variables, self._coordinates(sizes), schema.attrs))
+        return xr.Dataset(variables, self._coordinates(sizes), schema.attrs)
 
     def _final_arrays(self, unfinished: np.ndarray) -> Arrays:
         schema, failed, arrays = self.schema, self.faults != 0, {}

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxtd.sweeps.results.configuration import described_grids, write_configuration
-from jaxtd.sweeps.results.coverage import coverage, union, with_cut_runs_marked
+from jaxtd.sweeps.results.coverage import coverage, union
 from jaxtd.sweeps.results.moments import mean_and_std, merge
 from jaxtd.sweeps.results.parts import PAIR, WITHIN_A_RUN, Pair, Part, merged_descriptions
 
@@ -25,8 +25,11 @@ def combine(parts: Iterable[xr.Dataset]) -> xr.Dataset:
     if not given:
         raise TypeError("combine takes a list of datasets from td.sweep")
     tables = {name: dims for part in given for name, dims in part.tables().items()}
+    marked = any("failure" in x.data and x.data["failure"].dtype.kind in "OU" for x in given)
     for part in given:
         part.make_room_for(tables)
+        if marked:
+            part.mark_no_failures()
     for part in given[1:]:
         part.require_like(given[0])
     whole = _Whole(given)
@@ -98,7 +101,7 @@ class _Whole:
             given = (part.data.attrs.get(name, "unknown") for part in self.parts)
             found = {x for listed in given for x in listed.split("+")}
             attrs[name] = "+".join(sorted(found))
-        whole = with_cut_runs_marked(xr.Dataset(variables, coords, attrs))
+        whole = xr.Dataset(variables, coords, attrs)
         lone = len(labels["agent"]) == 1 and not any(part.had_agents for part in self.parts)
         return whole.squeeze("agent") if lone else whole
 

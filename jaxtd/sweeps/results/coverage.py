@@ -1,12 +1,9 @@
 """Coordinates that say which cells of a result were really run, where that is not all of them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -43,14 +40,6 @@ def _over_envs_if_needed(dims: list[str], values: np.ndarray) -> tuple[list[str]
     if dims[:2] == ["env", "agent"] and (values == values[0]).all():
         return dims[1:], values[0].tolist()
     return dims, values.tolist()
-
-
-def with_cut_runs_marked(dataset: "xr.Dataset") -> "xr.Dataset":
-    """Add `cut_short` if any run failed or is unfinished. A coordinate stays with each variable."""
-    short: Any = dataset.get("failed", np.False_) | ~dataset.get("finished", np.True_)
-    if short.any() and (short := short & dataset.coords.get("tried", True)).any():
-        return dataset.assign_coords(cut_short=short.variable)
-    return dataset
 
 
 def union(lists: Iterable[Sequence[Any]]) -> tuple[Any, ...]:

@@ -101,6 +101,13 @@ class Part:
             blank = xr.full_like(self.data["steps"], np.nan, np.float32).expand_dims(inner)
             self.data = self.data.assign({name: blank.transpose(..., *inner)})
 
+    def mark_no_failures(self) -> None:
+        """Say of a sweep that would have stopped at a failure that it had none."""
+        if "failure" not in self.data:
+            runs = self.data["steps"]
+            marks = {"failed": (False, bool), "failure": ("", object)}
+            self.data = self.data.assign({k: xr.full_like(runs, *x) for k, x in marks.items()})
+
     def require_like(self, first: Part) -> None:
         ours, theirs = self.data, first.data
         for name in MUST_AGREE:

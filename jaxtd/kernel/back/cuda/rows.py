@@ -58,15 +58,13 @@ class CardArray:
     def __getitem__(self, index: Any) -> Any:
         return np.asarray(self)[index]
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Copy a few rows to the host."""
+    def read_rows(self, rows: np.ndarray) -> np.ndarray:
         taken = np.empty((len(rows), 1, *self.shape[1:]), self.dtype)
         for row, values in zip(rows.tolist(), taken, strict=True):
             self._stream.download(self.memory, values, row * values.nbytes)
         return taken[:, 0]
 
-    def put(self, rows: np.ndarray, taken: np.ndarray) -> None:
-        """Overwrite a few rows."""
+    def write_rows(self, rows: np.ndarray, taken: np.ndarray) -> None:
         for row, values in zip(rows.tolist(), taken, strict=True):
             values = np.ascontiguousarray(values, self.dtype)
             self._stream.upload(self.memory, values, row * values.nbytes)
