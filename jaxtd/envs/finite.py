@@ -88,7 +88,7 @@ def _is_distribution(probabilities: Any) -> Array:
     chances = jnp.asarray(probabilities, jnp.float32)
     # Each term of a float32 sum may add its own rounding.
     margin = TOLERANCE + len(chances) * 2.0**-24
-    return (chances.min() >= -TOLERANCE) & (abs(chances.sum() - 1) <= margin)
+    return (chances >= -TOLERANCE).all() & (abs(chances.sum() - 1) <= margin)
 
 
 def _draw(probabilities: Any, key: Array) -> Array:
