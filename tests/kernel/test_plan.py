@@ -168,6 +168,7 @@ def test_records_are_queued_and_the_last_row_is_kept():
     assert len(traced.forwarded) == 1
 
 
+@pytest.mark.routine("8")
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_records_of_every_type_are_queued_at_every_width(lanes):
     kinds = "bool", "int8", "uint16", "int32", "float32"

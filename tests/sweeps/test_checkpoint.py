@@ -297,6 +297,7 @@ def test_a_failed_sweep_goes_on_once_failures_are_marked(tmp_path):
     assert_refused(path, "holds failed runs", **call)
 
 
+@pytest.mark.exhaustive
 def test_kills_at_random_moments():
     script = Path(__file__).parents[2] / "scripts" / "check_resume.py"
     run_script = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
