@@ -8,6 +8,7 @@ from jaxtd.agents.control import QLearning
 from jaxtd.core import Env
 from jaxtd.core.fields import overrides, require_count
 from jaxtd.core.grids import grids_in, substitute
+from jaxtd.core.model import Model
 from jaxtd.core.tracing import afresh
 from jaxtd.envs.explorer import BATCH, Explorer
 from jaxtd.envs.finite import FiniteEnv
@@ -52,16 +53,18 @@ def check_env(env: Env, *, steps: int = 300_000, seed: int = 0) -> None:
 def _check_steps(env: Env, rng: np.random.Generator, rounds: int) -> None:
     with afresh():
         explorer = Explorer(env, rng)
-        if isinstance(env, FiniteEnv) and not env._change_since_model():
-            env.model()  # It names a wrong probability, which a step shows only as NaN.
+        # A FiniteEnv's model names a wrong probability, which a step shows only as NaN.
+        model = _model_in_use(env) if isinstance(env, FiniteEnv) else None
         samples = explorer.explore(rounds)
-        if env._change_since_model():
-            return  # Nothing will use that model.
-        try:
-            model = env.model()
-        except NotImplementedError:
-            return
-        check_model(model, explorer, samples)
+        if model := model or _model_in_use(env):
+            check_model(model, explorer, samples)
+
+
+def _model_in_use(env: Env) -> Model | None:
+    try:
+        return None if env._change_since_model() else env.model()
+    except NotImplementedError:
+        return None
 
 
 def _check_tracing(env: Env) -> None:

@@ -20,7 +20,9 @@ def mask_reader(env: Any, masks: bool) -> Callable[[Any, Any], Any]:
             mask = observation.get("action_mask")
         if mask is None and method:
             mask = method()
-        if isinstance(mask, tuple | list):
+        if mask is None:
+            return None
+        if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
             return tuple(np.asarray(part).tolist() for part in mask)
         return np.asarray(mask).tolist()
 
@@ -44,14 +46,14 @@ def legal_flags(mask: Any, space: Any, count: int) -> list[bool]:
 
 def _is_by_part(mask: Any, sizes: list[int], count: int) -> bool:
     """Judge a mask that has a flag for each value of each part, and maybe so for each action."""
-    if np.isscalar(mask[0]) and sum(sizes) == count:
+    if not np.isscalar(mask[0]):
+        return isinstance(mask, tuple) and [*map(np.size, mask)] == sizes
+    if sum(sizes) == count:
         raise ValueError(
             "That may be a flag for each action or for each value of each part. Give an array "
             f"shaped {tuple(sizes)} for the first, or a tuple of masks for the second"
         )
-    if np.isscalar(mask[0]):
-        return True
-    return isinstance(mask, tuple) and [*map(np.size, mask)] == sizes
+    return True
 
 
 def _sizes_of_parts(space: Any) -> list[int]:
